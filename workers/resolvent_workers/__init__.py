@@ -1,0 +1,1 @@
+"""What an operator runs: the RQ worker, its pool, the command line and a private server."""
