@@ -1,0 +1,93 @@
+"""What a model is told about a tool."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from resolvent.data._providers import (
+    OpenAIApi,
+    Payload,
+    freeze_metadata,
+    is_chat,
+    keep,
+    read,
+    restore,
+    take_type,
+)
+from resolvent.data._schema_object import JsonObjectSchema
+from resolvent.data._value import Value, expect, expect_name, optional, register_fields
+
+
+@register_fields
+@dataclass(frozen=True, init=False)
+class ToolSpecification(Value):
+    """A tool's name, purpose and parameters.
+
+    `metadata` is read-only JSON. What it holds under "mcp", "openai" or "anthropic" is the part of that
+    provider's definition that has no field here, such as `metadata["mcp"]["annotations"]`.
+    """
+
+    name: str
+    description: str
+    parameters: JsonObjectSchema
+    metadata: Mapping[str, Any]
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        description: str,
+        parameters: JsonObjectSchema | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._assign(
+            name=expect_name("name", name),
+            description=expect("description", description, str),
+            parameters=optional("parameters", parameters, JsonObjectSchema) or JsonObjectSchema({}),
+            metadata=freeze_metadata(metadata),
+        )
+
+    @classmethod
+    def from_mcp(cls, tool: Payload) -> Self:
+        """Read one tool of a `tools/list` result."""
+        return cls._from("mcp", read("an MCP tool", tool, "name", "inputSchema"), "inputSchema")
+
+    def to_mcp(self) -> dict[str, Any]:
+        return self._to("mcp", "inputSchema")
+
+    @classmethod
+    def from_openai(cls, tool: Payload) -> Self:
+        """Read a function tool of the Chat Completions API or of the Responses API."""
+        fields = read("an OpenAI tool", tool)
+        take_type("an OpenAI tool", fields, "function")
+        return cls._from(
+            "openai", read("an OpenAI tool", fields.get("function", fields), "name"), "parameters"
+        )
+
+    def to_openai(self, api: OpenAIApi = "chat") -> dict[str, Any]:
+        function = self._to("openai", "parameters")
+        return {"type": "function", **({"function": function} if is_chat(api) else function)}
+
+    @classmethod
+    def from_anthropic(cls, tool: Payload) -> Self:
+        """Read a client tool of the Messages API."""
+        return cls._from("anthropic", read("an Anthropic tool", tool, "name", "input_schema"), "input_schema")
+
+    def to_anthropic(self) -> dict[str, Any]:
+        return self._to("anthropic", "input_schema")
+
+    @classmethod
+    def _from(cls, provider: str, fields: dict[str, Any], schema_key: str) -> Self:
+        name, schema = fields.pop("name"), fields.pop(schema_key, None)
+        # An empty or null description stays in the metadata, which tells it from an absent one.
+        description = fields.pop("description") if fields.get("description") else ""
+        try:
+            parameters = None if schema is None else JsonObjectSchema.from_dict(schema)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{schema_key} of the tool {name!r} must describe an object: {error}") from None
+        return cls(name=name, description=description, parameters=parameters, metadata=keep(provider, fields))
+
+    def _to(self, provider: str, schema_key: str) -> dict[str, Any]:
+        described = {"description": self.description} if self.description else {}
+        own = {"name": self.name, **described, schema_key: self.parameters.to_dict()}
+        return restore(provider, self.metadata) | own
