@@ -1,0 +1,14 @@
+-- A holder is closing while its resolver still runs. The waiters hear now, but the key stays held until
+-- the holder is lost, which gives its process the time to exit.
+--
+-- ARGV: key, attempt id, the holder's token
+-- Reply: 1 if it was that holder's
+
+local a = load(ARGV[1])
+if not a or a.id ~= ARGV[2] or a.token ~= ARGV[3] then return 0 end
+if a.abandoned then return 1 end
+
+insist()
+redis.call('HSET', a.name, 'abandoned', '1', 'alive', '0', 'suspect', int(now))
+announce(a, outcome(a, 'interrupted', '', 0))
+return 1
