@@ -1,0 +1,61 @@
+"""The errors that Resolvent raises."""
+
+from collections.abc import Iterable
+
+
+class ResolventError(Exception):
+    """The base of every error here. `key` and `attempt_id` are None where it has none."""
+
+    def __init__(self, message: str, *, key: str | None = None, attempt_id: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+        self.attempt_id = attempt_id
+
+
+class ResolutionTimeoutError(ResolventError, TimeoutError):
+    """The attempt reached its deadline."""
+
+
+class StillRunningError(ResolutionTimeoutError):
+    """The attempt was past its deadline when this call arrived, and its resolver has not ended."""
+
+
+class WaitTimeoutError(ResolventError, TimeoutError):
+    """This caller's own `wait` ran out. The attempt goes on."""
+
+
+class AttemptLostError(ResolventError):
+    """The holder died or went silent, so the attempt's outcome is unknown."""
+
+
+class AttemptInterruptedError(ResolventError):
+    """The attempt ended with what it ran on; inside a resolver, it has been asked to stop."""
+
+
+class CycleError(ResolventError):
+    """This call would wait for an attempt that waits for the caller. `path` ends with the key it starts with."""
+
+    def __init__(
+        self, message: str, *, path: Iterable[str] = (), key: str | None = None, attempt_id: str | None = None
+    ) -> None:
+        super().__init__(message, key=key, attempt_id=attempt_id)
+        self.path = tuple(path)
+
+
+class DepthError(ResolventError):
+    """Resolvers call each other more than 100 deep."""
+
+
+class RemoteError(ResolventError):
+    """A resolver failed in another process, with an exception that cannot be rebuilt in this one."""
+
+    type_name: str = ""
+    remote_traceback: str = ""
+
+
+class EncodingError(ResolventError):
+    """An argument or a value cannot cross the broker, or a stored one cannot be read by this process."""
+
+
+class BrokerUnavailableError(ResolventError):
+    """Redis cannot be reached, or refuses the work."""
