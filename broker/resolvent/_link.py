@@ -1,0 +1,166 @@
+"""Commands to Redis, over a handful of connections however many callers there are.
+
+A thread that may block uses a free connection itself, which is quickest. Everything else is posted to the
+sender, a thread that pipelines whatever has queued up.
+"""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+import redis
+from hiredis import pack_command
+from redis.connection import AbstractConnection
+
+from resolvent._errors import BrokerUnavailableError
+from resolvent._server import Server
+from resolvent._threads import guarded, join, spawn
+
+Command = tuple[bytes | str | int, ...]
+Then = Callable[[list[Any]], object]
+
+_DIRECT_CONNECTIONS = 2
+_PIPELINE = 2000
+
+
+class Failure(NamedTuple):
+    """Stands in a reply's place. `uncertain` means that the command may have run."""
+
+    message: str
+    uncertain: bool = False
+
+    def error(self, key: str | None = None) -> BrokerUnavailableError:
+        return BrokerUnavailableError(self.message, key=key)
+
+
+CLOSED = Failure("The broker was closed. Call again to connect anew.")
+
+
+def disconnect(connection: AbstractConnection) -> None:
+    with suppress(Exception):  # another thread may be closing it too
+        connection.disconnect()  # type: ignore[no-untyped-call]
+
+
+class Link:
+    """Every command must be safe to send twice: after a broken connection it is sent again, once."""
+
+    def __init__(self, server: Server, scripts: Mapping[bytes, bytes]) -> None:
+        self._server = server
+        self._scripts = scripts
+        self._connections = [server.connection() for _ in range(_DIRECT_CONNECTIONS + 1)]
+        self._free = self._connections[1:]
+        self._posted: SimpleQueue[tuple[Sequence[Command], Then] | None] = SimpleQueue()
+        self._closing = threading.Lock()
+        self._closed = False
+        self._sender = spawn("sender", self._send_posted)
+
+    def try_now(self, commands: Sequence[Command]) -> list[Any] | None:
+        """The replies, or None if no connection is free."""
+        try:
+            connection = self._free.pop()
+        except IndexError:
+            return None
+        try:
+            return self._exchange(connection, commands)
+        except BaseException:
+            disconnect(connection)  # its next reply would be somebody else's
+            raise
+        finally:
+            self._free.append(connection)
+
+    def send(self, commands: Sequence[Command], then: Then, *, direct: bool = False) -> None:
+        """Call `then` with a reply or a Failure for each command. Only `direct` may block."""
+        try:
+            replies = self.try_now(commands) if direct else None
+        except BaseException:  # Ctrl-C: others may depend on these replies
+            self.send(commands, then)
+            raise
+        if replies is None:
+            with self._closing:
+                if not self._closed:
+                    self._posted.put((commands, then))
+                    return
+            replies = [CLOSED] * len(commands)
+        then(replies)
+
+    def close(self, timeout: float) -> None:
+        """Send what was posted, for at most `timeout`."""
+        with self._closing:
+            self._closed = True
+            self._posted.put(None)
+        join(self._sender, timeout)
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        for connection in self._connections:
+            disconnect(connection)
+
+    def _send_posted(self) -> None:
+        while self._send_batch():
+            pass
+        disconnect(self._connections[0])
+
+    def _send_batch(self) -> bool:
+        posts, commands = [], list[Command]()
+        post = self._posted.get()
+        with suppress(Empty):
+            while post is not None:
+                posts.append(post)
+                commands += post[0]
+                if len(commands) >= _PIPELINE:
+                    break
+                post = self._posted.get_nowait()
+        replies = self._exchange(self._connections[0], commands) if commands else []
+        start = 0
+        for sent, then in posts:
+            guarded(then, replies[start : start + len(sent)])
+            start += len(sent)
+        return post is not None
+
+    def _exchange(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
+        replies: list[Any] = []
+        uncertain = retried = False
+        while True:
+            try:
+                if not connection.is_connected:
+                    connection.connect()
+                uncertain = True
+                self._round_trip(connection, commands, replies)
+                return replies
+            except Exception as error:
+                disconnect(connection)
+                replies.clear()
+                if retried or isinstance(error, redis.TimeoutError):
+                    return [self._failure(error, uncertain)] * len(commands)
+                retried = True
+
+    def _round_trip(self, connection: Any, commands: Sequence[Command], replies: list[Any]) -> None:
+        connection.send_packed_command([b"".join(map(pack_command, commands))], False)  # type: ignore[arg-type]
+        unknown = []
+        for index in range(len(commands)):
+            try:
+                replies.append(connection.read_response())
+            except redis.exceptions.NoScriptError:
+                replies.append(None)
+                unknown.append(index)
+            except redis.ResponseError as error:
+                if isinstance(error, redis.ReadOnlyError) or "READONLY" in str(error):
+                    raise  # a failover: the next connection finds the new master
+                replies.append(self._failure(error, uncertain=False))
+        if unknown:  # the first use, a restart or SCRIPT FLUSH: the first EVAL of each script loads it
+            sources, again, answers = dict[Any, bytes](self._scripts), [], list[Any]()
+            for index in unknown:
+                source = sources.pop(commands[index][1], None)
+                again.append((b"EVAL", source, *commands[index][2:]) if source else commands[index])
+            self._round_trip(connection, again, answers)
+            for index, answer in zip(unknown, answers, strict=True):
+                replies[index] = answer
+
+    def _failure(self, error: Exception, uncertain: bool) -> Failure:
+        return Failure(
+            f"Redis at {self._server.address} is unavailable: {self._server.explain(error).rstrip('.')}. "
+            "Check the server and the broker's URL, then call again.",
+            uncertain,
+        )
