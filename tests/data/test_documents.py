@@ -83,9 +83,7 @@ def test_a_document_becomes_a_segment_with_its_own_metadata():
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_files_read_alike_however_they_were_saved(tmp_path, encoding, line_end):
     (file := tmp_path / "a.txt").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
     assert Document.from_file(file).text == TEXT
@@ -137,9 +135,7 @@ def test_split_overlaps_and_leaves_no_blank_segments():
     assert split(Document(" \n"), 8) == []
 
 
-@pytest.mark.parametrize(
-    ("size", "overlap", "field"), [(0, 0, "size"), (5, 5, "overlap"), (5, -1, "overlap")]
-)
+@pytest.mark.parametrize(("size", "overlap", "field"), [(0, 0, "size"), (5, 5, "overlap"), (5, -1, "overlap")])
 def test_split_refuses_impossible_sizes(size, overlap, field):
     with pytest.raises(ValueError, match=f"^{field} must"):
         split(Document("text"), size, overlap)

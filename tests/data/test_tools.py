@@ -109,9 +109,7 @@ def test_a_text_result_has_each_providers_form():
         "is_error": True,
     }
     assert ToolExecutionResult.from_anthropic(result.to_anthropic(), tool_name="a") == result
-    assert ToolExecutionResult.from_openai(result.to_openai(), tool_name="a") == result.replace(
-        is_error=False
-    )
+    assert ToolExecutionResult.from_openai(result.to_openai(), tool_name="a") == result.replace(is_error=False)
 
 
 def test_images_reach_the_providers_that_take_them():

@@ -49,9 +49,7 @@ def copy_json(field: str, value: object, *, frozen: bool = False, also: tuple[ty
             return item
         if isinstance(item, Mapping):
             members = {
-                str.__str__(expect(f"each key of {path}", key, str)): copy(
-                    f"{path}[{key!r}]", member, depth + 1
-                )
+                str.__str__(expect(f"each key of {path}", key, str)): copy(f"{path}[{key!r}]", member, depth + 1)
                 for key, member in item.items()
             }
             return FrozenDict(members) if frozen else members

@@ -181,9 +181,7 @@ class JsonEnumSchema(JsonSchemaElement):
     _TYPE = "string"
     _FIELDS: ClassVar = {"values": "enum"}
 
-    def __init__(
-        self, values: Iterable[str], *, description: str | None = None, extra: Keywords | None = None
-    ) -> None:
+    def __init__(self, values: Iterable[str], *, description: str | None = None, extra: Keywords | None = None) -> None:
         self._create(values=values, description=description, extra=extra)
 
     @property
@@ -235,9 +233,7 @@ class JsonReferenceSchema(JsonSchemaElement):
     __slots__ = ()
     _FIELDS: ClassVar = {"reference": "$ref"}
 
-    def __init__(
-        self, reference: str, *, description: str | None = None, extra: Keywords | None = None
-    ) -> None:
+    def __init__(self, reference: str, *, description: str | None = None, extra: Keywords | None = None) -> None:
         self._create(reference=reference, description=description, extra=extra)
 
     @property

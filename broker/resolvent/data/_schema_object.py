@@ -103,9 +103,7 @@ class JsonObjectSchema(JsonSchemaElement):
         if value is None or field == "description":
             return super()._write(field, value)
         if field == "required":
-            return list(
-                dict.fromkeys(expect("each of required", name, str) for name in expect_list(field, value))
-            )
+            return list(dict.fromkeys(expect("each of required", name, str) for name in expect_list(field, value)))
         if field == "additional_properties":
             return value if isinstance(value, bool) else write_element(field, value)
         members = expect_mapping(field, value)
@@ -115,9 +113,7 @@ class JsonObjectSchema(JsonSchemaElement):
         schema = super()._changed(changes)
         # JSON Schema allows such names, so those that came through `from_dict` may stay.
         if unknown := self._wrap(schema)._required_without_property() - self._required_without_property():
-            raise ValueError(
-                f"required names {', '.join(map(repr, sorted(unknown)))}, but no such property exists"
-            )
+            raise ValueError(f"required names {', '.join(map(repr, sorted(unknown)))}, but no such property exists")
         return schema
 
     def _required_without_property(self) -> set[str]:

@@ -54,9 +54,7 @@ def _describe(cls: type) -> tuple["TypeAdapter[Any]", JsonObjectSchema]:
         adapter: TypeAdapter[Any] = TypeAdapter(cls)
         schema = adapter.json_schema()
     except PydanticUserError as error:
-        raise TypeError(
-            f"cls must be a dataclass or a pydantic model of JSON types: {error.message}"
-        ) from error
+        raise TypeError(f"cls must be a dataclass or a pydantic model of JSON types: {error.message}") from error
     if "$ref" in schema:  # a recursive class; providers want the object itself at the top
         target = schema.pop("$ref").removeprefix("#/$defs/")
         schema = schema["$defs"][target] | schema

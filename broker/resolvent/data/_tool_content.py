@@ -17,9 +17,7 @@ def to_part(value: object) -> Part:
     if isinstance(value, str | Image):
         return value
     if not isinstance(value, Mapping) or not isinstance(value.get("type"), str):
-        raise TypeError(
-            f"each part of content must be a str, an Image or a dict with a type, not {value!r:.60}"
-        )
+        raise TypeError(f"each part of content must be a str, an Image or a dict with a type, not {value!r:.60}")
     block: Mapping[str, Any] = freeze("content", value)
     plain = image_of(block) or text_of(block)
     return plain if plain is not None and to_mcp(plain) == block else block

@@ -30,9 +30,7 @@ class ToolExecutionRequest(Value):
         except (ValueError, RecursionError) as error:
             raise ValueError(f"the arguments of {self.name!r} are not valid JSON: {error}") from None
         if not isinstance(arguments, dict):
-            raise ValueError(
-                f"the arguments of {self.name!r} must be a JSON object, not {self.arguments:.80}"
-            )
+            raise ValueError(f"the arguments of {self.name!r} must be a JSON object, not {self.arguments:.80}")
         return arguments
 
     @classmethod

@@ -60,9 +60,7 @@ class ToolSpecification(Value):
         """Read a function tool of the Chat Completions API or of the Responses API."""
         fields = read("an OpenAI tool", tool)
         take_type("an OpenAI tool", fields, "function")
-        return cls._from(
-            "openai", read("an OpenAI tool", fields.get("function", fields), "name"), "parameters"
-        )
+        return cls._from("openai", read("an OpenAI tool", fields.get("function", fields), "name"), "parameters")
 
     def to_openai(self, api: OpenAIApi = "chat") -> dict[str, Any]:
         function = self._to("openai", "parameters")

@@ -66,9 +66,7 @@ def validate(value: Any, schema: JsonSchemaElement) -> None:
     except re.error as error:
         raise ValueError(f"the schema's pattern {error.pattern!r} cannot be used: {error}") from None
     except RecursionError:
-        raise ValueError(
-            "the value is nested too deeply, or the schema's $ref leads back to itself"
-        ) from None
+        raise ValueError("the value is nested too deeply, or the schema's $ref leads back to itself") from None
     if errors:
         raise invalid([SchemaViolation(tuple(error.absolute_path), error.message) for error in errors])
 

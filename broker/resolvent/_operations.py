@@ -1,0 +1,136 @@
+"""What a caller can do with a key, written once for both drivers."""
+
+import asyncio
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from resolvent import _messages
+from resolvent._attempt import scope
+from resolvent._call import Call, Mode, Port
+from resolvent._drive import Operation, exchange
+from resolvent._engine import Engine
+from resolvent._link import Command, Failure
+from resolvent._spec import Request
+from resolvent._store import plain_payload
+from resolvent._threads import now
+
+FIRST_ANSWER = 0.5  # however short its wait, a call stays this long for Redis's first answer
+_UNLINK = 0.2  # how long a call that leaves a resolver stays for its wait-for edge to go
+
+
+def look_ahead(engine: Engine, request: Request, *, may_block: bool) -> bytes | bool:
+    """The hot path, around the state machine: a payload, or else whether a GET has just missed."""
+    spec, key = request.spec, request.key
+    if scope.get() is not None:
+        return False
+    if spec.local:
+        payload = engine.cache.get(key)
+    elif not (may_block and spec.plain) or key in engine.flights.shared:
+        return False
+    elif not spec.ttl:
+        return True
+    elif replies := engine.link.try_now(((b"GET", engine.store.values + key),)):
+        if not (payload := plain_payload(reply := replies[0])):
+            if isinstance(reply, Failure) and "WRONGTYPE" not in reply.message:
+                raise reply.error(key)
+            return True
+    else:
+        return False
+    if payload and engine.hooks.event:
+        engine.hooks.emit("hit", key)
+    return payload or False
+
+
+def attend(
+    port: Port, engine: Engine, request: Request, mode: Mode, wait: float = inf, missed: bool = False
+) -> Operation[Call]:
+    """Make one call and return it, settled."""
+    patient = port.loop is None and wait == inf
+    if port.loop is None and mode in ("get", "refresh"):
+        refuse_to_block_its_loop(engine, request)
+    call = Call(request, mode, port, engine.settings.namespace, inline=patient and mode != "submit")
+    call.wait = wait
+    try:
+        engine.flights.begin((call,), missed=missed, direct=patient)
+        settled = yield call.began + wait
+        if not settled and engine.flights.hurry(call):
+            settled = yield max(call.began + FIRST_ANSWER, now() + 0.01)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        yield from leave(port, engine, [call])
+        raise
+    if not settled and not call.settled:
+        view = call.flight and call.flight.view
+        yield from leave(port, engine, [call])
+        if call.payload is None:
+            call.failure = call.failure or _messages.wait_over(request.key, view.id if view else None, wait)
+    if call.hit and mode == "get":
+        engine.hooks.emit("hit", request.key)
+    return call
+
+
+def leave(port: Port, engine: Engine, calls: Sequence[Call]) -> Operation[None]:
+    """So that what the resolver does next cannot meet its old edges as a false cycle."""
+    gone = object()
+    if engine.flights.leave(calls, lambda: port.put(gone)):
+        until = now() + _UNLINK
+        while (yield until) not in (gone, None):
+            pass
+
+
+def refuse_to_block_its_loop(engine: Engine, request: Request) -> None:
+    if request.spec.is_async and (loop := asyncio._get_running_loop()):
+        flight = engine.flights.shared.get(request.key)
+        if (
+            loop is engine.loop.running
+            or (flight and flight.first.port.loop is loop and not request.spec.queue)
+            or any(run.loop is loop and run.held[0].key == request.key for run in engine.holder.runs())
+        ):
+            raise RuntimeError(
+                f"A blocking call for {request.key} would stop the event loop that has to resolve it. "
+                "Await it instead, or make the call in asyncio.to_thread."
+            )
+
+
+def value_of(call: Call, default: Any = None) -> Any:
+    if call.payload:
+        return call.request.spec.codec.decode(call.payload, call.request.key)
+    if error := call.error():
+        raise error
+    return default
+
+
+def refresh(port: Port, engine: Engine, request: Request, wait: float) -> Operation[Call]:
+    call = yield from attend(port, engine, request, "refresh", wait)
+    if call.payload:
+        yield from cascade(port, engine, engine.store.script("cascade"), request.key)
+    return call
+
+
+def invalidate(port: Port, engine: Engine, key: str) -> Operation[None]:
+    yield from cascade(port, engine, engine.store.script("invalidate", "key", key), key)
+
+
+def invalidate_all(port: Port, engine: Engine, resolver: str) -> Operation[None]:
+    yield from cascade(port, engine, engine.store.invalidate_all(resolver))
+
+
+def cascade(port: Port, engine: Engine, command: Command, key: str | None = None) -> Operation[None]:
+    """Send the command, then work off the whole list: an earlier cascade may hold this one's dependents."""
+    while (yield from _expect(port, engine, command, key)):
+        command = engine.store.script("cascade")
+    if engine.cache.in_use:  # the evictions must have arrived here before this returns
+        echoed = object()
+        cancel = engine.echo(lambda: port.put(echoed))
+        try:
+            if (yield now() + FIRST_ANSWER) is not echoed:
+                engine.cache.evict()
+        finally:
+            cancel()
+
+
+def _expect(port: Port, engine: Engine, command: Command, key: str | None) -> Operation[Any]:
+    (reply,) = yield from exchange(port, engine, [command], key)
+    return reply

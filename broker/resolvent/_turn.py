@@ -1,0 +1,218 @@
+"""One turn of the waiters' state machine: its effects, gathered under the lock and carried out after it.
+
+Gathering is also what batches: the reads of a turn share a round trip, and the attempts it starts for a batch
+resolver share a run or a job.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from resolvent import _jobs
+from resolvent._call import Call, Flight, Read
+from resolvent._durations import milliseconds
+from resolvent._events import EventKind
+from resolvent._link import Command
+from resolvent._run import Held, Run
+from resolvent._store import View, flatten
+from resolvent._threads import guarded, now
+
+if TYPE_CHECKING:
+    from resolvent._engine import Engine
+
+T = TypeVar("T")
+
+BACKGROUND_RUNS = 64  # of stale values at a time in one process; further ones wait for a later call
+
+
+class Turn:
+    __slots__ = ("_direct", "_engine", "_jobs", "_later", "_reads", "_starts", "_woken")
+
+    def __init__(self, engine: "Engine", *, direct: bool = False) -> None:
+        self._engine = engine
+        self._direct = direct
+        self._reads: list[Read] = []
+        self._woken: list[Call] = []
+        self._starts: list[tuple[Call, View, float, bytes]] = []
+        self._jobs: list[tuple[Call, View, int]] = []
+        self._later: list[tuple[Any, ...]] = []
+
+    def __enter__(self) -> "Turn":
+        self._engine.flights.lock.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.flights.lock.release()
+        if self._starts:
+            for batch in _batches(self._starts):
+                self._start(batch)
+        if self._jobs:
+            self._enqueue()
+        for action in self._later:
+            guarded(*action)
+        if self._woken:
+            self._wake()
+        if self._reads:
+            inbox = self._engine.inbox
+            if inbox.ready or all(read.kind == "get" for read in self._reads):
+                self._send(direct=self._direct)
+            else:
+                inbox.when_ready(self._send)
+
+    # Gathered under the lock
+
+    def later(self, action: Callable[..., object], *args: object) -> None:
+        self._later.append((action, *args))
+
+    def emit(self, call: Call, kind: EventKind, attempt_id: str) -> None:
+        if self._engine.hooks.event:
+            self.later(call.context.copy().run, self._engine.hooks.emit, kind, call.request.key, attempt_id)
+
+    def wake(self, call: Call) -> None:
+        self._woken.append(call)
+
+    def start(self, call: Call, view: View, deadline: float, previous: bytes) -> None:
+        self._starts.append((call, view, deadline, previous))
+
+    def enqueue(self, call: Call, view: View, redis_now: int) -> None:
+        self._jobs.append((call, view, redis_now))
+
+    def read(self, flight: Flight) -> None:
+        if flight.view:
+            read = Read(flight, "check", flight.view.id)
+        elif flight.shared and not flight.missed and flight.first.request.spec.plain:
+            read = Read(flight, "get", "")
+        else:
+            read = Read(flight, "join", self._engine.new_id())
+            if read.call.linked and read.call.mode != "look":
+                flight.edge = flight.edge or read.attempt_id
+        flight.read = read
+        self._reads.append(read)
+
+    def take_back(self, read: Read) -> None:
+        """A join got no reply, so it may have started an attempt that nobody is going to run."""
+        engine, attempt_id = self._engine, read.attempt_id
+        arguments = (read.flight.key, attempt_id, attempt_id, engine.identity, "void", "", 0, 0, 0, "")
+        self.later(engine.insist, [engine.store.script("finish", *arguments)], len)
+
+    def unlink(self, flight: Flight) -> None:
+        done = flight.on_retired or bool
+        if flight.edge and (parent := flight.first.parent):
+            command = self._engine.store.script("leave", flight.edge, *(held.key for held in parent.held))
+            self._later.insert(0, (self._engine.insist, [command], lambda _: done()))
+        elif flight.on_retired:
+            self.later(done)
+
+    # Carried out after it
+
+    def _send(self, *, direct: bool = False) -> None:
+        engine = self._engine
+        sent, epoch = now(), engine.cache.epoch
+        commands = []
+        for read in self._reads:
+            read.sent, read.epoch = sent, epoch
+            commands.append(self._command(read))
+        engine.link.send(commands, partial(engine.flights.replied, self._reads), direct=direct)
+
+    def _command(self, read: Read) -> Command:
+        engine, flight, call = self._engine, read.flight, read.call
+        if read.kind == "get":
+            return (b"GET", engine.store.values + flight.key)
+        if read.kind == "check":
+            return engine.store.script("check", flight.key, read.attempt_id)
+        spec = call.request.spec
+        mode: str = "get" if call.mode == "submit" else call.mode
+        if mode == "get" and call.stale and not spec.queue and engine.holder.background_runs >= BACKGROUND_RUNS:
+            mode = "serve"
+        queued = spec.queue and mode != "look"
+        return engine.store.script(
+            "join",
+            flight.key,
+            read.attempt_id,
+            engine.identity,
+            mode,
+            call.stale,
+            milliseconds(spec.timeout),
+            spec.queue or "",
+            _jobs.encode_call(call.request, call.context.copy().run(engine.hooks.trace)) if queued else "",
+            spec.mark,
+            call.depth,
+            *engine.terms(),
+            flight.discard,
+            flight.edge,
+            int(call.binds),
+            *(flatten((held.key, held.id) for held in call.parent.held) if call.parent and call.linked else ()),
+        )
+
+    def _start(self, batch: Sequence[tuple[Call, View, float, bytes]]) -> None:
+        holder = self._engine.holder
+        first, view, _, _ = batch[0]
+        run = Run(
+            holder,
+            first.request.spec,
+            [Held(call.request.key, v.id, v.id, v.fence, call.request, previous) for call, v, _, previous in batch],
+            context=first.context.copy(),
+            deadline=max(deadline for _, _, deadline, _ in batch),
+            depth=first.depth,
+        )
+        run.background = view.serves_old_value
+        if first.parent and not run.background:
+            run.slot = first.parent.slot
+        if not holder.admit(run):
+            return
+        with self._engine.flights.lock:  # against the caller leaving
+            handed = first.inline and not first.settled and not first.port.running
+            if handed:
+                first.run, first.port.running = run, True
+        if handed:
+            first.port.put(run)
+        else:
+            holder.launch(run, first.port.loop)
+
+    def _enqueue(self) -> None:
+        engine = self._engine
+        batches = list(_batches(self._jobs))
+        commands = [
+            _jobs.enqueue(engine, batch[0][2], [(call.request.key, view.id, view.job) for call, view, _ in batch])
+            for batch in batches
+        ]
+
+        def enqueued(replies: list[Any]) -> None:
+            for batch, reply in zip(batches, replies, strict=True):
+                if submitters := [call for call, _, _ in batch if call.mode == "submit"]:
+                    engine.flights.enqueued(submitters, reply)
+
+        engine.link.send(commands, enqueued)
+
+    def _wake(self) -> None:
+        by_loop: dict[asyncio.AbstractEventLoop, list[Call]] = {}
+        for call in self._woken:
+            if call.port.loop:
+                by_loop.setdefault(call.port.loop, []).append(call)
+            else:
+                call.port.deliver(call)
+        for loop, calls in by_loop.items():  # one system call for each loop
+            with suppress(RuntimeError):  # it is closed, and the callers with it
+                loop.call_soon_threadsafe(_deliver, calls)
+
+
+def _deliver(calls: list[Call]) -> None:
+    for call in calls:
+        call.port.deliver(call)
+
+
+def _batches(rows: Sequence[tuple[Call, *tuple[Any, ...]]]) -> Iterator[list[Any]]:
+    """Rows of one caller and one batch resolver go together, up to its size. Others go alone."""
+    groups: dict[object, list[Any]] = {}
+    for row in rows:
+        call, view = row[0], row[1]
+        if not call.request.spec.size:
+            yield [row]
+            continue
+        key = (call.request.spec, call.port, view.serves_old_value)
+        groups.setdefault(key, []).append(row)
+        if len(groups[key]) == call.request.spec.size:
+            yield groups.pop(key)
+    yield from groups.values()

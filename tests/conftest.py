@@ -1,0 +1,136 @@
+"""Servers and brokers for tests. Each test gets an empty server, and fails if it leaves anything behind."""
+
+import os
+import threading
+
+import fakeredis
+import pytest
+import redis
+
+from resolvent import Broker
+from resolvent_workers._private_server import PrivateServer, find_server
+from tests.support import Child, Proxy, eventually
+
+NO_SERVER = "needs a Redis server: install redis-server or valkey-server (apt-get install redis-server)"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("RESOLVENT_FORBID_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Skips are forbidden in this run: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def server_program():
+    return find_server() or pytest.skip(NO_SERVER)
+
+
+@pytest.fixture(scope="session")
+def shared_server(server_program):
+    with PrivateServer(server_program) as server:
+        yield server
+
+
+class Backend:
+    """One empty Redis, real or fake. Each broker made on it stands for another process."""
+
+    def __init__(self, server=None):
+        self.server = server
+        self.url = server and server.url
+        self._fake = None if server else fakeredis.FakeServer()
+        self._cleanups = []
+        self._threads = set(threading.enumerate())
+        self.redis = self.client()
+        self.redis.flushall()
+
+    def client(self, **options):
+        if self.server:
+            return redis.Redis.from_url(self.url, **options)
+        return fakeredis.FakeRedis(server=self._fake, **options)
+
+    def broker(self, server=None, **options):
+        broker = Broker(server or self.url or self.client(), **options)
+        self._cleanups.append(lambda: broker.close(grace=1))
+        return broker
+
+    def child(self, code, *args, url=None):
+        child = Child(code, url or self.url, *args)
+        self._cleanups.append(child.kill)
+        return child
+
+    def proxy(self):
+        proxy = Proxy(self.server.port)
+        self._cleanups.append(proxy.close)
+        return proxy
+
+    def keys(self, kinds=None):
+        """The names under the namespaces' prefixes, without those; `kinds` picks by the part before a colon."""
+        names = (key.decode().split("}:", 1)[1] for key in self.redis.scan_iter("resolvent:*", count=5000))
+        return sorted(name for name in names if kinds is None or name.split(":")[0] in kinds)
+
+    def subscriptions(self):
+        channels = self.redis.pubsub_channels("resolvent:*")  # fakeredis also lists the empty ones
+        return sum(count for _, count in self.redis.pubsub_numsub(*channels)) if channels else 0
+
+    def close(self):
+        for cleanup in reversed(self._cleanups):
+            cleanup()
+        new = lambda: set(threading.enumerate()) - self._threads  # noqa: E731
+        eventually(lambda: not [thread for thread in new() if thread.name.startswith("resolvent-")], 10)
+        eventually(lambda: not self.subscriptions(), 10)
+        # What is left must go by itself, unless it is, or belongs to, a value or mark that is stored for good.
+        lasting = [key for key in self.redis.scan_iter("resolvent:*", count=5000) if self.redis.pttl(key) == -1]
+        kinds = {key.decode().split("}:", 1)[1].split(":")[0] for key in lasting}
+        allowed = {"fence", "v", "m"} | ({"d", "u"} if "v" in kinds else set())
+        if self.keys({"a"}):  # the test killed a holder or left a job, and did not ask again
+            allowed |= {"attempts", "urgent"}
+        self.redis.close()
+        assert kinds <= allowed
+
+
+@pytest.fixture
+def real(shared_server):
+    """A real server, shared with later tests: do not stop or reconfigure it."""
+    backend = Backend(shared_server)
+    yield backend
+    backend.close()
+
+
+@pytest.fixture
+def own_server(server_program):
+    """Makes real servers for this test alone, from command-line options: `own_server("--appendonly", "yes")`."""
+    backends = []
+
+    def make(*options):
+        backends.append(Backend(PrivateServer(server_program, options).__enter__()))
+        return backends[-1]
+
+    yield make
+    for backend in backends:
+        try:
+            if backend.server.process.poll() is not None:
+                backend.server.start()
+            backend.close()
+        finally:
+            backend.server.__exit__()
+
+
+@pytest.fixture(params=["fake", "real"])
+def backend(request):
+    """The test runs twice: on fakeredis and on a real server."""
+    backend = Backend(request.getfixturevalue("shared_server") if request.param == "real" else None)
+    yield backend
+    backend.close()
+
+
+@pytest.fixture
+def broker(backend):
+    return backend.broker()
+
+
+@pytest.fixture
+def other(backend):
+    """A second broker on the same server. It shares nothing with the first, as if in another process."""
+    return backend.broker()

@@ -1,0 +1,39 @@
+-- Takes jobs off RQ's queues and shows them as started. Sent twice it loses jobs, which waiters enqueue again.
+--
+-- KEYS: lists of job ids, in order of preference
+-- ARGV: the most jobs to take; the worker's name; for how many seconds to show a job as started;
+--   the list and the id of a job that BLPOP has already taken, or '' and ''
+-- Reply: 'suspended', or {ID, QUEUE, DATA} for each job
+
+local room, worker, shown, popped_from, popped = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5]
+
+redis.call('DEL', KEYS[1] .. ':') -- a full server refuses only a script's first write
+if redis.call('EXISTS', 'rq:suspended') == 1 or room < 1 then
+  if popped ~= '' then redis.call('LPUSH', popped_from, popped) end
+  return room < 1 and {} or 'suspended'
+end
+
+local jobs, now = {}, tonumber(redis.call('TIME')[1])
+
+local function take(id)
+  local name = 'rq:job:' .. id
+  local job = redis.pcall('HMGET', name, 'origin', 'data', 'status')
+  if not job[1] or job[3] == 'started' or job[3] == 'canceled' then return end
+  redis.call('HSET', name, 'status', 'started', 'worker_name', worker)
+  redis.call('EXPIRE', name, shown)
+  -- The job goes before its entry does, so RQ never finds one that it would treat as abandoned.
+  redis.call('ZADD', 'rq:wip:' .. job[1], now + 2 * shown, id .. ':' .. worker)
+  jobs[#jobs + 1] = {id, job[1], job[2] or ''}
+end
+
+if popped ~= '' then take(popped) end
+local budget = 1000 -- ids whose jobs have gone
+for _, list in ipairs(KEYS) do
+  while #jobs < room and budget > 0 do
+    local id = redis.call('LPOP', list)
+    if not id then break end
+    take(id)
+    budget = budget - 1
+  end
+end
+return jobs
