@@ -1,0 +1,48 @@
+"""The identity of a tool call, and how a running tool learns it."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from resolvent import register_type
+from resolvent.data import ToolExecutionRequest
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """Deliveries that agree in all of these are one call."""
+
+    scope: str
+    id: str | None
+    name: str
+    arguments: dict[str, Any]
+    principal: str | None
+    _nonce: str = ""  # sets apart the calls that have no id
+
+
+register_type(ToolCall, name="resolvent.agents.ToolCall")
+
+running_call: ContextVar[ToolCall] = ContextVar("resolvent.tool_call")
+
+
+def current_call() -> ToolCall:
+    """The call that the calling tool is running for, in whichever process that is."""
+    if call := running_call.get(None):
+        return call
+    raise RuntimeError("current_call() works only inside a tool that a Toolbox or a ToolRouter is running.")
+
+
+def call_of(request: ToolExecutionRequest, scope: str, principal: str | None) -> ToolCall:
+    """Raises ValueError for the model's mistake, malformed arguments, and TypeError for the caller's."""
+    if not isinstance(request, ToolExecutionRequest):
+        raise TypeError(
+            f"request must be a ToolExecutionRequest, not {type(request).__name__}. "
+            "Convert a provider's with ToolExecutionRequest.from_openai, from_anthropic or from_mcp."
+        )
+    if not isinstance(scope, str) or not scope:
+        raise TypeError("scope must be a str that names the conversation, and not empty")
+    if not isinstance(principal, str | None):
+        raise TypeError(f"principal must be a str or None, not {type(principal).__name__}")
+    nonce = "" if request.id else uuid4().hex
+    return ToolCall(scope, request.id, request.name, request.parse_arguments(), principal, nonce)

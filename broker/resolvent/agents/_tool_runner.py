@@ -1,0 +1,176 @@
+"""At most once: the resolvers behind tool calls, and what their holder does.
+
+Logic that has a blocking and an asyncio form is written once, as a coroutine with a `blocking` flag. With the flag
+set it never suspends, so `complete` can run it on the calling thread without a loop.
+"""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeAlias, TypedDict, TypeVar
+
+from resolvent import Broker, Duration, EncodingError, Resolution, ResolventError, current_attempt, describe
+from resolvent.agents import _tool_answers as answers
+from resolvent.agents._tool_call import ToolCall, running_call
+from resolvent.data import ToolExecutionResult
+
+T = TypeVar("T")
+Run: TypeAlias = Callable[[], Coroutine[Any, Any, ToolExecutionResult]]
+
+DAY = 86400
+
+
+class ToolOptions(TypedDict, total=False):
+    """How calls are run. Where the options cover several tools, `idempotent` and `share` can name some of them."""
+
+    ttl: Duration | None  # how long a call is remembered; a day by default
+    timeout: Duration | None
+    idempotent: bool | Collection[str]
+    share: Duration | Mapping[str, Duration] | None
+
+
+class NoResult(Exception):
+    """Ends an attempt with nothing stored, and tells its waiters to run the tool themselves."""
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise AssertionError("blocking code has suspended")
+
+
+def _run(identity: object, run: Run) -> ToolExecutionResult:
+    return complete(run())
+
+
+async def _arun(identity: object, run: Run) -> ToolExecutionResult:
+    return await run()
+
+
+def _identity(identity: object, run: object) -> object:
+    return identity
+
+
+class Runner:
+    """Runs the calls of one tool, or of several that have their options in common.
+
+    With `tool`, any process that has declared this runner can run a call. Without, each delivery brings its own run.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        name: str,
+        options: Mapping[str, Any],
+        tool: Callable[[ToolCall], Awaitable[ToolExecutionResult]] | None = None,
+        *,
+        blocking: bool = False,
+    ) -> None:
+        if unknown := options.keys() - {*ToolOptions.__annotations__, *(["queue"] if tool else [])}:
+            raise TypeError(f"Unknown tool option {min(unknown)!r}")
+        core: dict[str, Any] = {"ttl": DAY, **options, "name": name, "key": _identity, "once": True}
+        self._idempotent = _checked_idempotent(core.pop("idempotent", False))
+        self._share = _checked_share(core.pop("share", None))
+        self._blocking = blocking
+        local = _run if blocking else _arun
+        function = local if tool is None else self._resolver_of(tool)
+        # These two have the same keys, so a call stays one call when its tool is declared idempotent.
+        self._calls = {flag: broker.resolver(**core, idempotent=flag)(function) for flag in (True, False)}
+        if self._share:
+            self._results = broker.resolver(ttl=DAY, name=f"{name}:shared", key=_identity, once=True, idempotent=True)(
+                local
+            )
+
+    def _resolver_of(self, tool: Callable[[ToolCall], Awaitable[ToolExecutionResult]]) -> Callable[..., Any]:
+        async def aresolve(call: ToolCall, _: None) -> ToolExecutionResult:
+            async def run() -> ToolExecutionResult:
+                try:
+                    return await tool(call)
+                except Exception as error:  # as a value, since the core records no failure
+                    return answers.failed(call.name, error)
+
+            return await self._hold(call, run)
+
+        def resolve(call: ToolCall, _: None) -> ToolExecutionResult:
+            return complete(aresolve(call, _))
+
+        return resolve if self._blocking else aresolve
+
+    def at(self, call: ToolCall, run: Run | None = None) -> Resolution[Any]:
+        """Raises EncodingError for arguments that are too large or too deep."""
+        chosen = self._idempotent
+        resolver: Any = self._calls[chosen if isinstance(chosen, bool) else call.name in chosen]
+        resolution: Resolution[Any] = resolver.at(call, run and (lambda: self._hold(call, run)))
+        return resolution
+
+    async def _hold(self, call: ToolCall, run: Run) -> ToolExecutionResult:
+        running_call.set(call)  # an attempt has a context of its own
+        if call.id is None:
+            current_attempt().set_ttl(0)  # nobody can ask for it again
+        share = self._share.get(call.name) if isinstance(self._share, Mapping) else self._share
+        return await (self._shared(call, run, share) if share else self._recordable(call, run))
+
+    async def _recordable(self, call: ToolCall, run: Run) -> ToolExecutionResult:
+        result = await run()
+        if not isinstance(result, ToolExecutionResult):
+            return answers.unrecordable(call.name, TypeError(f"{type(result).__name__} is no ToolExecutionResult"))
+        try:
+            self._calls[False].at(result, None)  # making a key of it applies the broker's limits, without I/O
+        except EncodingError:
+            return answers.unrecordable(call.name, ValueError("it is too large or nested too deeply"))
+        return result
+
+    async def _shared(self, call: ToolCall, run: Run, share: Duration) -> ToolExecutionResult:
+        """The result of an equal call, if one has succeeded or does so now, and else this call's own."""
+        own = self._at_most_once(lambda: self._recordable(call, run))
+
+        async def offer() -> ToolExecutionResult:
+            current_attempt().set_ttl(share)
+            with suppress(Exception):
+                if not (result := await own()).is_error:
+                    return result
+            raise NoResult
+
+        shared: Resolution[Any] = self._results.at((call.name, call.arguments, call.principal), offer)
+        with suppress(NoResult, ResolventError):
+            result: ToolExecutionResult = shared.get() if self._blocking else await shared.aget()
+            return result
+        return await own()
+
+    def _at_most_once(self, run: Run) -> Run:
+        """A shared attempt can fail its waiter before, during or after the run. Asking again must not repeat it."""
+        first = threading.Lock()
+        outcome: Future[ToolExecutionResult] = Future()
+
+        async def once() -> ToolExecutionResult:
+            if first.acquire(blocking=False):
+                try:
+                    outcome.set_result(await run())
+                except BaseException as error:
+                    outcome.set_exception(error)
+            return outcome.result() if self._blocking or outcome.done() else await asyncio.wrap_future(outcome)
+
+        return once
+
+
+def _checked_idempotent(idempotent: object) -> bool | frozenset[str]:
+    if isinstance(idempotent, bool):
+        return idempotent
+    if isinstance(idempotent, str) or not isinstance(idempotent, Collection):
+        raise TypeError(f"idempotent must be True, False or a list of tool names, not {idempotent!r}")
+    return frozenset(idempotent)
+
+
+def _checked_share(share: Duration | Mapping[str, Duration] | None) -> Duration | Mapping[str, Duration]:
+    if share is None:
+        return 0
+    for duration in share.values() if isinstance(share, Mapping) else [share]:
+        try:
+            describe(duration)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"share must be zero or more seconds, or a timedelta, not {duration!r}") from None
+    return dict(share) if isinstance(share, Mapping) else share

@@ -1,0 +1,237 @@
+"""The tools that a model may call, and the way from its request to a result."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar, Unpack, overload
+
+from resolvent import Broker, BrokerUnavailableError, Duration, EncodingError, Resolution, ResolventError
+from resolvent.agents import _tool_answers as answers
+from resolvent.agents._tool_call import ToolCall, call_of
+from resolvent.agents._tool_function import FunctionTool, is_async
+from resolvent.agents._tool_runner import Runner, ToolOptions, complete
+from resolvent.data import (
+    SchemaValidationError,
+    ToolExecutionRequest,
+    ToolExecutionResult,
+    ToolSpecification,
+    validate,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class ToolSource(Protocol):
+    """Tools whose list is fetched, may differ by principal and may change, such as those of an MCP server."""
+
+    @property
+    def name(self) -> str:
+        """Names the resolver of its calls, so it is the same in every process."""
+
+    def specifications(self, principal: str | None = None) -> Sequence[ToolSpecification]:
+        """Asked at every delivery, so keep the list in a resolver."""
+
+    async def aspecifications(self, principal: str | None = None) -> Sequence[ToolSpecification]: ...
+
+    def call(
+        self, name: str, arguments: dict[str, Any], principal: str | None
+    ) -> ToolExecutionResult | Awaitable[ToolExecutionResult]:
+        """Plain or async. It runs once a call, in the holder, and an exception is recorded as an error result."""
+
+
+class _Options(ToolOptions, total=False):
+    queue: str | None
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A source in a toolbox."""
+
+    source: ToolSource
+    prefix: str
+    runner: Runner
+
+    async def specifications(self, principal: str | None, blocking: bool) -> list[ToolSpecification]:
+        listed = self.source.specifications(principal) if blocking else await self.source.aspecifications(principal)
+        return [tool.replace(name=self.prefix + tool.name) for tool in listed] if self.prefix else list(listed)
+
+    def at(self, call: ToolCall) -> Resolution[Any]:
+        return self.runner.at(replace(call, name=call.name.removeprefix(self.prefix)))
+
+
+class Toolbox:
+    """Tools whose calls each run at most once, however many processes deliver them.
+
+    `name` leads the names of its resolvers. It tells apart toolboxes that have tools of the same name.
+    """
+
+    def __init__(self, broker: Broker, *, name: str = "tools") -> None:
+        self._broker = broker
+        self._name = name
+        self._functions: dict[str, tuple[ToolSpecification, Runner]] = {}
+        self._members: list[_Member] = []
+
+    def __repr__(self) -> str:
+        return f"<Toolbox {self._name!r}>"
+
+    @overload
+    def tool(
+        self, function: F, /, *, name: str | None = None, description: str | None = None, **options: Unpack[_Options]
+    ) -> F: ...
+    @overload
+    def tool(
+        self, /, *, name: str | None = None, description: str | None = None, **options: Unpack[_Options]
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self, function: Any = None, /, *, name: str | None = None, description: str | None = None, **options: Any
+    ) -> Any:
+        """Declare a function, plain or async, as a tool. The function itself is returned unchanged."""
+
+        def declare(function: F) -> F:
+            tool = FunctionTool(function, name, description)
+            own = tool.specification.name
+            if own in self._functions:
+                raise ValueError(f"{self!r} already has a tool named {own!r}. Give this one another name=.")
+            runner = Runner(self._broker, f"{self._name}.{own}", options, tool.run, blocking=tool.blocking)
+            self._functions[own] = tool.specification, runner
+            return function
+
+        return declare if function is None else declare(function)
+
+    def add(self, source: ToolSource, *, prefix: str = "", **options: Unpack[_Options]) -> None:
+        """Offer a source's tools, with `prefix` before their names. It does no I/O.
+
+        `idempotent` and `share` take the names that the source itself uses.
+        """
+        blocking = not is_async(source.call)
+
+        async def run(call: ToolCall) -> ToolExecutionResult:
+            result: Any = source.call(call.name, call.arguments, call.principal)
+            return result if blocking else await result  # type: ignore[no-any-return]
+
+        runner = Runner(self._broker, f"{self._name}:{source.name}", options, run, blocking=blocking)
+        self._members.append(_Member(source, prefix, runner))
+
+    def specifications(self, *, principal: str | None = None) -> list[ToolSpecification]:
+        """What to tell the model: the functions in the order of their declaration, then each source's tools."""
+        return complete(self._specifications(principal, blocking=True))
+
+    async def aspecifications(self, *, principal: str | None = None) -> list[ToolSpecification]:
+        return await self._specifications(principal, blocking=False)
+
+    async def _specifications(self, principal: str | None, *, blocking: bool) -> list[ToolSpecification]:
+        tools = {name: tool for name, (tool, _) in self._functions.items()}
+        for member in self._members:
+            for tool in await member.specifications(principal, blocking):
+                if tools.setdefault(tool.name, tool) is not tool:
+                    raise ValueError(
+                        f"{self!r} has two tools named {tool.name!r}. Add {member.source.name!r} with a prefix=."
+                    )
+        return list(tools.values())
+
+    def execute(
+        self, request: ToolExecutionRequest, *, scope: str, principal: str | None = None, wait: Duration | None = None
+    ) -> ToolExecutionResult:
+        """Deliver a call of the conversation `scope`. Whatever goes wrong with the call is a result with `is_error`."""
+        return complete(self._execute([request], scope, principal, wait, blocking=True))[0]
+
+    async def aexecute(
+        self, request: ToolExecutionRequest, *, scope: str, principal: str | None = None, wait: Duration | None = None
+    ) -> ToolExecutionResult:
+        return (await self._execute([request], scope, principal, wait, blocking=False))[0]
+
+    def execute_all(
+        self,
+        requests: Iterable[ToolExecutionRequest],
+        *,
+        scope: str,
+        principal: str | None = None,
+        wait: Duration | None = None,
+    ) -> list[ToolExecutionResult]:
+        """Deliver a model's parallel calls concurrently. The results are in the order of the requests."""
+        return complete(self._execute(list(requests), scope, principal, wait, blocking=True))
+
+    async def aexecute_all(
+        self,
+        requests: Iterable[ToolExecutionRequest],
+        *,
+        scope: str,
+        principal: str | None = None,
+        wait: Duration | None = None,
+    ) -> list[ToolExecutionResult]:
+        return await self._execute(list(requests), scope, principal, wait, blocking=False)
+
+    async def _execute(
+        self,
+        requests: list[ToolExecutionRequest],
+        scope: str,
+        principal: str | None,
+        wait: Duration | None,
+        *,
+        blocking: bool,
+    ) -> list[ToolExecutionResult]:
+        plans = [await self._plan(request, scope, principal, blocking) for request in requests]
+        outcomes = iter(await self._resolve([plan for plan in plans if isinstance(plan, Resolution)], wait, blocking))
+        return [
+            answers.answer(request, next(outcomes) if isinstance(plan, Resolution) else plan)
+            for request, plan in zip(requests, plans, strict=True)
+        ]
+
+    async def _resolve(self, calls: list[Resolution[Any]], wait: Duration | None, blocking: bool) -> list[Any]:
+        if not blocking:
+            return await self._broker.agather(calls, return_exceptions=True, wait=wait)
+        if len(calls) != 1:
+            return self._broker.gather(calls, return_exceptions=True, wait=wait)
+        try:
+            return [calls[0].get(wait=wait)]  # which, unlike gather, can run it on the calling thread
+        except ResolventError as error:
+            return [error]
+
+    async def _plan(
+        self, request: ToolExecutionRequest, scope: str, principal: str | None, blocking: bool
+    ) -> Resolution[Any] | ToolExecutionResult:
+        """The call's key, or the reason not to run it."""
+        try:
+            call = call_of(request, scope, principal)
+        except ValueError as error:
+            return answers.invalid(request.name, error)
+        try:
+            if call.name not in self._functions:
+                return await self._plan_for_sources(call, blocking)
+            tool, runner = self._functions[call.name]
+            return _refusal(tool, call) or runner.at(call)
+        except EncodingError:
+            return answers.invalid(call.name, "they are too large or nested too deeply")
+
+    async def _plan_for_sources(self, call: ToolCall, blocking: bool) -> Resolution[Any] | ToolExecutionResult:
+        known, refusal = list(self._functions), None
+        members = [member for member in self._members if call.name.startswith(member.prefix)]
+        for member in members:
+            try:
+                tools = {tool.name: tool for tool in await member.specifications(call.principal, blocking)}
+            except BrokerUnavailableError:
+                raise
+            except Exception as error:  # one source's outage must not cost the tools of the next
+                refusal = answers.unlisted(call.name, error)
+                continue
+            if call.name in tools:
+                if refusal := _refusal(tools[call.name], call):
+                    break
+                return member.at(call)
+            known += tools
+        # A list may have changed since the first delivery, and a call that ran must not be told that it did not.
+        for earlier in [member.at(call) for member in members if call.id]:
+            status = earlier.status() if blocking else await earlier.astatus()
+            if status.marked or status.state != "absent":
+                return earlier
+        known += [f"{member.prefix}..." for member in self._members if member not in members]
+        return refusal or answers.unknown(call.name, known)
+
+
+def _refusal(tool: ToolSpecification, call: ToolCall) -> ToolExecutionResult | None:
+    try:
+        validate(call.arguments, tool.parameters)
+    except SchemaValidationError as error:
+        return answers.invalid(call.name, error)
+    except ValueError:  # a schema that cannot be applied here; the tool itself still checks what it is given
+        pass
+    return None
