@@ -70,6 +70,13 @@ class Backend:
         names = (key.decode().split("}:", 1)[1] for key in self.redis.scan_iter("resolvent:*", count=5000))
         return sorted(name for name in names if kinds is None or name.split(":")[0] in kinds)
 
+    def loaded(self):
+        """Whether a restarted server has read its data."""
+        try:
+            return self.redis.ping() and not self.redis.info("persistence")["loading"]
+        except redis.ConnectionError:
+            return False
+
     def subscriptions(self):
         channels = self.redis.pubsub_channels("resolvent:*")  # fakeredis also lists the empty ones
         return sum(count for _, count in self.redis.pubsub_numsub(*channels)) if channels else 0

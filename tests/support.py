@@ -161,3 +161,16 @@ class Proxy:
     def close(self):
         self._closed = True
         self._thread.join()
+
+
+def declare(function, *brokers, **options):
+    """The same resolver on each broker, as each process of a fleet would declare it."""
+    return [broker.resolver(**{"ttl": 60, "name": "f", **options})(function) for broker in brokers]
+
+
+def in_state(resolution, state):
+    eventually(lambda: resolution.status().state == state)
+
+
+def warnings(caplog, text):
+    return [record for record in caplog.records if record.levelname == "WARNING" and text in record.getMessage()]
