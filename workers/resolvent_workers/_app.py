@@ -1,6 +1,7 @@
 """What every command shares: the --app and --url options, the app's broker, and NAME ARG... as a key."""
 
 import importlib
+import logging
 import os
 import sys
 import traceback
@@ -12,6 +13,7 @@ import click
 from resolvent import Broker, EncodingError, Resolution
 from resolvent._server import Server
 from resolvent._spec import Spec
+from resolvent._threads import log
 from resolvent_workers._arguments import parse_arguments
 
 _FORM = "module:broker, such as shop.resolvers:broker"
@@ -74,6 +76,13 @@ def _import(module_name: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise click.UsageError(f"There is no module {module_name!r} in {os.getcwd()} or on the path.") from None
         raise click.ClickException(f"Importing {module_name!r} failed:\n{traceback.format_exc().rstrip()}") from None
+
+
+def start_logging(level: str) -> None:
+    """Call it once the app is loaded: an app that sets up logging itself keeps its own."""
+    if not logging.root.handlers:
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
+        log.setLevel(level.upper())  # only ours: an HTTP client's would show URLs, and so arguments
 
 
 def find_resolver(broker: Broker, name: str) -> Spec:

@@ -51,9 +51,9 @@ class Intake:
         self._threads = [spawn("intake", self._run, borrowing) for borrowing in (False, True)]
 
     @property
-    def idle(self) -> bool:
-        """Read it under the slots' lock."""
-        return not self._slots.taken and not self._taking
+    def in_hand(self) -> int:
+        """No fewer than the jobs that are taken and not done. Read it under the slots' lock."""
+        return len(self._slots.taken) + self._taking
 
     def drain(self) -> None:
         """From now on, take jobs only for lent slots."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from resolvent._extras import needs_extra
+from resolvent_workers._tether import Tethered
 
 _FAKE = """
 import sys
@@ -46,6 +47,7 @@ class PrivateServer:
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="resolvent-"))
         self.process: subprocess.Popen[bytes] | None = None
+        self._tethered: Tethered | None = None
         self._options = list(options)
 
     @property
@@ -68,14 +70,15 @@ class PrivateServer:
             ]
         output = self.folder / "server.log"
         with output.open("ab") as log:
-            self.process = subprocess.Popen(
+            self._tethered = Tethered(
                 command,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                folder=self.folder,
             )
+        self.process = self._tethered.process
         until = time.monotonic() + 30
         while self.process.poll() is None and time.monotonic() < until:
             with socket.socket() as probe:
@@ -86,9 +89,8 @@ class PrivateServer:
         raise RuntimeError(f"The private server did not start:\n{output.read_text(errors='replace')[-2000:]}")
 
     def stop(self) -> None:
-        if self.process:
-            self.process.kill()
-            self.process.wait()
+        if self._tethered:
+            self._tethered.kill()
 
     def __enter__(self) -> Self:
         try:

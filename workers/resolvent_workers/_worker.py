@@ -65,12 +65,12 @@ class Worker:
         """Whether it has taken `max_jobs`."""
         return self._intake.jobs_left == 0
 
-    def drain(self, timeout: float) -> bool:
-        """Take no more jobs, except dependencies for lent slots. True once no job is left."""
+    def drain(self, timeout: float, *, but_for: int = 0) -> bool:
+        """Take no more jobs, except dependencies for lent slots. True once no more than `but_for` are left."""
         if self._slots.concurrency:
             self._intake.drain()
         with self._slots.changed:
-            return self._slots.changed.wait_for(lambda: self._intake.idle, timeout)
+            return self._slots.changed.wait_for(lambda: self._intake.in_hand <= but_for, timeout)
 
     def stop(self) -> None:
         """Take no job at all, and leave RQ's registry. What still runs is for `broker.close` to end."""

@@ -1,0 +1,124 @@
+"""One process of a pool. It is a fresh interpreter, so the app is never forked, and reads its plan from stdin."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from math import inf
+from typing import NoReturn
+
+import click
+
+from resolvent import Broker, Event
+from resolvent._threads import log, now
+from resolvent_workers._app import load_app, start_logging
+from resolvent_workers._vitals import Phase, Plan, Vitals
+from resolvent_workers._worker import Worker, run_hook, run_shutdown_hooks
+
+_TICK = 0.05
+
+
+class Process:
+    def __init__(self, broker: Broker, plan: Plan, vitals: Vitals) -> None:
+        self._broker = broker
+        self._plan = plan
+        self._vitals = vitals
+        self._engine = broker._connect()
+        self._reporting = threading.Lock()
+
+    def work(self) -> None:
+        """Until it is told to stop or is spent, and then until its attempts have ended."""
+        plan, vitals = self._plan, self._vitals
+        self._broker.on_event(self._on_event)
+        self._report()
+        vitals.identity, vitals.phase = self._engine.identity.encode(), Phase.WORKING
+        if vitals.stop_by < inf:  # the supervisor may have seen it as starting, and be about to kill it
+            return
+        self._handle_signals()
+        worker = Worker(self._broker, plan.queues, concurrency=plan.concurrency, max_jobs=plan.max_jobs)
+        vitals.name = worker.name.encode()
+
+        while vitals.stop_by == inf and not worker.spent:
+            if self._broker._engine is not self._engine:
+                log.error("The app closed its broker inside a worker. Leave that to the pool.")
+                _exit_now()
+            time.sleep(_TICK)
+            self._report()
+        vitals.phase = max(vitals.phase, Phase.SPENT)
+        while self._draining(worker) and now() < vitals.stop_by:
+            time.sleep(_TICK)
+            self._report()
+        worker.stop()
+
+        if self._engine.holder.runs() and self._engine.holder.close(grace=0):
+            # Resolvers run on that nothing can stop. Their keys are about to be freed, so there is no time for hooks.
+            self._engine.link.close(timeout=0.5)
+            _exit_now()
+
+    def _draining(self, worker: Worker) -> bool:
+        """Whether anything is left that is worth waiting for."""
+        runs = self._engine.holder.runs()
+        hung = [run for run in runs if run.result is None and now() > run.deadline + self._plan.kill_after]
+        drained = worker.drain(timeout=0, but_for=sum(run.owns_slot for run in hung))
+        return not drained or len(self._engine.holder.runs()) > len(hung)
+
+    def _on_event(self, event: Event) -> None:
+        if event.kind == "started":  # the last moment at which this process is sure to run
+            self._report()
+
+    def _report(self) -> None:
+        with self._reporting:
+            running = (run.deadline for run in self._engine.holder.runs() if run.result is None)
+            self._vitals.deadline, self._vitals.heartbeat = min(running, default=inf), now()
+
+    def _handle_signals(self) -> None:
+        """A service manager may signal every process at once. That is one request, and the supervisor counts them."""
+
+        def leave(*_: object) -> None:
+            self._vitals.phase = Phase.LEAVING
+
+        def restore() -> None:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+        previous = {number: signal.signal(number, leave) for number in (signal.SIGINT, signal.SIGTERM)}
+        os.register_at_fork(after_in_child=restore)
+
+
+def _exit_now() -> NoReturn:
+    logging.shutdown()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+    os._exit(1)
+
+
+def main(descriptor: int) -> None:
+    vitals = Vitals.of_file(descriptor)
+    os.close(descriptor)
+    plan = Plan(**json.load(sys.stdin))
+    try:
+        broker = load_app(plan.app, plan.url)
+    except click.ClickException as error:
+        sys.exit(error.message)
+    start_logging(plan.log_level)
+    if plan.metrics:
+        from resolvent_workers._metrics import instrument
+
+        instrument(broker)
+    try:
+        for hook in broker._settings.hooks.startup:
+            run_hook(broker, hook)
+    except Exception:
+        log.exception("A start-up hook raised")
+        _exit_now()
+    Process(broker, plan, vitals).work()
+    run_shutdown_hooks(broker)
+    broker.close(grace=0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
