@@ -12,6 +12,13 @@ from resolvent_workers._private_server import PrivateServer, find_server
 from tests.support import Child, Proxy, eventually
 
 NO_SERVER = "needs a Redis server: install redis-server or valkey-server (apt-get install redis-server)"
+LASTING_KEYS = """
+local lasting = {}
+for _, key in ipairs(redis.call('KEYS', 'resolvent:*')) do
+  if redis.call('PTTL', key) == -1 then lasting[#lasting + 1] = key end
+end
+return lasting
+"""
 
 
 @pytest.hookimpl(wrapper=True)
@@ -88,7 +95,7 @@ class Backend:
         eventually(lambda: not [thread for thread in new() if thread.name.startswith("resolvent-")], 10)
         eventually(lambda: not self.subscriptions(), 10)
         # What is left must go by itself, unless it is, or belongs to, a value or mark that is stored for good.
-        lasting = [key for key in self.redis.scan_iter("resolvent:*", count=5000) if self.redis.pttl(key) == -1]
+        lasting = self.redis.eval(LASTING_KEYS, 0)
         kinds = {key.decode().split("}:", 1)[1].split(":")[0] for key in lasting}
         allowed = {"fence", "v", "m"} | ({"d", "u"} if "v" in kinds else set())
         if self.keys({"a"}):  # the test killed a holder or left a job, and did not ask again
