@@ -1,0 +1,1 @@
+"""Programs for developing Resolvent. They are not part of the distribution."""

@@ -1,0 +1,190 @@
+"""The server's counters, worker processes, and crowds of callers."""
+
+import asyncio
+import contextlib
+import logging
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import redis
+
+from tools.bench import work
+from tools.bench.peers import Bare, Peer, PlainRQ, ResolventQueued
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["tools.bench.rig"])
+
+
+def server() -> Any:
+    return redis.Redis.from_url(os.environ["RESOLVENT_URL"], socket_timeout=120)
+
+
+def until(condition: Callable[[], object], seconds: float = 60) -> bool:
+    end = time.monotonic() + seconds
+    while not (met := bool(condition())) and time.monotonic() < end:
+        time.sleep(0.01)
+    return met
+
+
+class Usage:
+    """What the server did within a `with` block."""
+
+    commands: int
+    connections: int
+    reads: int
+    cpu: float
+
+    def __enter__(self) -> "Usage":
+        self._client = server()
+        self._before = self._client.info("all")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        after = self._client.info("all")
+        self._client.close()
+        fields = ("total_commands_processed", "total_connections_received", "total_reads_processed")
+        commands, self.connections, reads = (after[field] - self._before[field] for field in fields)
+        self.commands, self.reads = commands - 1, reads - 1  # less INFO itself
+        self.cpu = sum(after[field] - self._before[field] for field in ("used_cpu_sys", "used_cpu_user"))
+
+
+@contextlib.contextmanager
+def workers(peer: type[Peer]) -> Iterator[None]:
+    """Two worker processes, for the peers that need them."""
+    url = os.environ["RESOLVENT_URL"]
+    commands, queue = [], ""
+    if peer is PlainRQ:
+        commands, queue = [["rq.cli", "worker", "plain", "--url", url, "-w", "rq.SimpleWorker", "--quiet"]] * 2, "plain"
+    elif peer is ResolventQueued:
+        commands, queue = (
+            [["resolvent_workers", "worker", "--app", "tools.bench.app:broker", "--processes", "2"]],
+            "bench",
+        )
+    quiet = subprocess.DEVNULL
+    processes = [subprocess.Popen([sys.executable, "-m", *command], stdout=quiet, stderr=quiet) for command in commands]
+    with server() as client:
+        try:
+            if commands and not until(lambda: client.scard(f"rq:workers:{queue}") == 2):
+                raise RuntimeError(f"The workers of {peer.name} did not start")
+            yield
+        finally:
+            for process in processes:
+                process.kill() if peer is PlainRQ else process.terminate()
+                process.wait()
+            client.delete(f"rq:workers:{queue}", f"rq:queue:{queue}")
+
+
+class Answer(NamedTuple):
+    at: float
+    error: str | None
+
+
+class Caller:
+    """A process with one peer, connected and warm, that makes concurrent calls when told to."""
+
+    def __init__(self, peer: type[Peer], lock: int = 60) -> None:
+        self._pipe, theirs = _processes.Pipe()
+        self.process = _processes.Process(target=_serve, args=(peer, lock, dict(os.environ), theirs), daemon=True)
+        self.process.start()
+        self._pipe.recv()
+
+    def call(self, key: str, callers: int = 1) -> None:
+        self._pipe.send((key, callers))
+
+    def answers(self, seconds: float = 120) -> list[Answer]:
+        """Empty if they do not come in time."""
+        return self._pipe.recv() if self._pipe.poll(seconds) else []
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
+@contextlib.contextmanager
+def crowd(peer: type[Peer], size: int, lock: int = 60) -> Iterator[list[Caller]]:
+    callers: list[Caller] = []
+    with workers(peer):
+        try:
+            callers.extend(Caller(peer, lock) for _ in range(size))
+            yield callers
+        finally:
+            for caller in callers:
+                caller.kill()
+
+
+class Publish(Bare):
+    """The floor for waking waiters: each process has one subscriber, which sets an event for its threads."""
+
+    name = "bare PUBLISH"
+
+    def connect(self) -> None:
+        super().connect()
+        self._events: dict[str, threading.Event] = {}
+        self._subscription = self.client.pubsub(ignore_subscribe_messages=True)
+        self._subscription.subscribe("floor")
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        for message in self._subscription.listen():
+            self._events.setdefault(message["data"].decode(), threading.Event()).set()
+
+    def get(self, key: str) -> Any:
+        mine = threading.Event()
+        event = self._events.setdefault(key, mine)
+        if event is mine and self.client.set(f"floor:{key}", 1, nx=True, ex=60):
+            work.work(key)
+            self.client.publish("floor", key)
+        return event.wait()
+
+
+def _serve(peer_class: type[Peer], lock: int, environment: dict[str, str], pipe: Connection) -> None:
+    os.environ.update(environment)
+    logging.disable()
+    peer = peer_class(lock)
+    work.resolve = peer.get
+    peer.done(peer.get(work.new_key("noop")))
+    pipe.send(None)
+    while True:
+        key, callers = pipe.recv()
+        pipe.send(peer.done(_tasks(peer, key, callers)) if peer.is_async else _threads(peer, key, callers))
+
+
+def _threads(peer: Peer, key: str, callers: int) -> list[Answer]:
+    answers: list[Answer] = []
+    all_answered = threading.Event()
+
+    def call() -> None:
+        error = None
+        try:
+            peer.get(key)
+        except Exception as raised:
+            error = type(raised).__name__
+        answers.append(Answer(time.monotonic(), error))
+        if len(answers) == callers:
+            all_answered.set()
+        all_answered.wait()  # so that ending threads do not compete with those still waking
+
+    threads = [threading.Thread(target=call) for _ in range(callers)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return answers
+
+
+async def _tasks(peer: Peer, key: str, callers: int) -> list[Answer]:
+    async def call() -> Answer:
+        try:
+            await peer.get(key)
+        except Exception as raised:
+            return Answer(time.monotonic(), type(raised).__name__)
+        return Answer(time.monotonic(), None)
+
+    return await asyncio.gather(*(call() for _ in range(callers)))
