@@ -1,0 +1,153 @@
+"""Prometheus metrics and OpenTelemetry spans, made from a broker's events. Each needs the extra of its name."""
+
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from resolvent._attempt import scope
+from resolvent._broker import Broker
+from resolvent._events import Event
+from resolvent._extras import needs_extra
+from resolvent._threads import log
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span, TracerProvider
+    from prometheus_client import CollectorRegistry
+
+__all__ = ["instrument_opentelemetry", "instrument_prometheus"]
+
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+
+_lock = threading.Lock()
+_metrics: "WeakKeyDictionary[CollectorRegistry, _Metrics]" = WeakKeyDictionary()
+_instrumented: WeakKeyDictionary[Broker, set[object]] = WeakKeyDictionary()
+
+
+def instrument_prometheus(broker: Broker, *, registry: "CollectorRegistry | None" = None) -> None:
+    """Count the broker's events in `registry`, by default the global one. A second call changes nothing."""
+    with needs_extra("prometheus"):
+        from prometheus_client import REGISTRY
+
+    registry, namespace = registry or REGISTRY, broker.namespace
+    with _lock:
+        if registry not in _metrics:
+            _metrics[registry] = _Metrics(registry)
+        metrics = _metrics[registry]
+        _hook_once(broker, metrics, lambda event: metrics.record(namespace, event))
+
+
+def instrument_opentelemetry(broker: Broker, *, tracer_provider: "TracerProvider | None" = None) -> None:
+    """Make a span of each attempt, in the trace of the call that started it. A second call changes nothing."""
+    spans = _Spans(broker.namespace, tracer_provider)
+    with _lock:
+        _hook_once(broker, _Spans, spans.record)
+        broker._settings.hooks.trace = spans.carrier
+
+
+def _hook_once(broker: Broker, purpose: object, hook: Callable[[Event], None]) -> None:
+    """An app that instruments itself is instrumented again by `resolvent worker`, and must not count twice."""
+    if purpose not in (purposes := _instrumented.setdefault(broker, set())):
+        purposes.add(purpose)
+        broker.on_event(hook)
+
+
+class _Metrics:
+    """One registry's metrics, shared by its brokers."""
+
+    def __init__(self, registry: "CollectorRegistry") -> None:
+        from prometheus_client import Counter, Gauge, Histogram
+
+        labels = ("namespace", "resolver")
+        self._events = Counter("resolvent_events", "Events, by kind.", (*labels, "kind"), registry=registry)
+        self._running = Gauge(
+            "resolvent_attempts_running",
+            "Attempts whose resolver has started and not ended.",
+            labels,
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        self._durations = Histogram(
+            "resolvent_attempt_duration_seconds",
+            "How long resolvers ran, without their time in a queue.",
+            (*labels, "outcome"),
+            registry=registry,
+            buckets=_BUCKETS,
+        )
+
+    def record(self, namespace: str, event: Event) -> None:
+        self._events.labels(namespace, event.resolver, event.kind).inc()
+        if event.kind == "started":
+            self._running.labels(namespace, event.resolver).inc()
+        elif event.kind in ("resolved", "failed"):
+            self._running.labels(namespace, event.resolver).dec()
+            self._durations.labels(namespace, event.resolver, event.kind).observe(event.duration or 0)
+
+
+class _Spans:
+    def __init__(self, namespace: str, provider: "TracerProvider | None") -> None:
+        with needs_extra("opentelemetry"):
+            from opentelemetry import context, propagate, trace
+
+        self._context, self._propagate, self._trace = context, propagate, trace
+        self._tracer = trace.get_tracer("resolvent", tracer_provider=provider)
+        self._namespace = namespace
+        self._open: dict[str | None, Span] = {}  # by attempt id
+        self._parent: ContextVar[tuple[object, Context] | None] = ContextVar("resolvent_span_parent", default=None)
+
+    def carrier(self) -> dict[str, str]:
+        carrier: dict[str, str] = {}
+        try:
+            self._propagate.inject(carrier)
+        except Exception:
+            log.exception("A propagator raised; the attempt is queued without its trace")
+            return {}
+        return carrier
+
+    def record(self, event: Event) -> None:
+        if event.kind == "started":
+            self._start(event)
+        elif event.kind in ("resolved", "failed"):
+            self._end(event)
+        elif event.kind == "timed_out":
+            if span := self._open.get(event.attempt_id):
+                span.add_event("resolvent.timed_out")
+        elif event.kind in ("hit", "joined") and (current := self._trace.get_current_span()).is_recording():
+            current.add_event(f"resolvent.{event.kind}", self._attributes(event))
+
+    def _start(self, event: Event) -> None:
+        """The items of a batch start one after another in one context. They are siblings, and the first is current."""
+        known = self._parent.get()
+        sibling = known if known and known[0] is scope.get() else None
+        if sibling:
+            parent = sibling[1]
+        else:
+            parent = self._propagate.extract(event.trace) if event.trace else self._context.get_current()
+        span = self._open[event.attempt_id] = self._tracer.start_span(
+            f"resolve {event.resolver}",
+            parent,
+            self._trace.SpanKind.CONSUMER if event.trace else self._trace.SpanKind.INTERNAL,
+            self._attributes(event),
+        )
+        if not sibling:  # never undone: the resolver's context variables end with it
+            self._parent.set((scope.get(), parent))
+            self._context.attach(self._trace.set_span_in_context(span, parent))
+
+    def _end(self, event: Event) -> None:
+        """An exception's message may hold arguments, so only its type is recorded."""
+        if span := self._open.pop(event.attempt_id, None):
+            overran = (current := scope.get()) and current.run.overran
+            if overran or event.error is not None:
+                span.set_attribute(
+                    "error.type", "ResolutionTimeoutError" if overran else type(event.error).__qualname__
+                )
+                span.set_status(self._trace.StatusCode.ERROR)
+            span.end()
+
+    def _attributes(self, event: Event) -> dict[str, str]:
+        names = {"namespace": self._namespace, "resolver": event.resolver, "key": event.key}
+        return {
+            f"resolvent.{name}": value for name, value in {**names, "attempt_id": event.attempt_id}.items() if value
+        }
