@@ -1,0 +1,1 @@
+"""Orchestrator processes that all want the same agent cards. Run it with scripts/demo."""
