@@ -20,6 +20,10 @@ class Registration:
     decode: Callable[[Any], object] | None = None
 
 
+class Unsupported(Exception):
+    """An instance of a supported class would not come back equal. The arguments: what it is, and the way out."""
+
+
 BY_CLASS: dict[type, Registration] = {}
 BY_NAME: dict[str, Registration] = {}
 
@@ -48,6 +52,8 @@ def register_type(
     """
     if not isinstance(cls, type):
         raise TypeError(f"register_type takes a class, not {type(cls).__name__}")
+    if not all(function is None or callable(function) for function in (encode, decode)):
+        raise TypeError("encode= and decode= must be functions")
     if (encode is None) != (decode is None) or (encode is None and not is_structured(cls)):
         raise TypeError(f"Registering {cls.__qualname__} needs both encode= and decode=")
     name = full_name(cls) if name is None else checked_name(name, "name")
