@@ -72,7 +72,8 @@ def test_imports_point_one_way():
     "path", [path for path in SOURCES if "._" not in module_of(path).removesuffix(".__init__")], ids=module_of
 )
 def test_a_public_module_lists_its_names(path):
-    assert "\n__all__" in path.read_text("utf-8")
+    source = path.read_text("utf-8")
+    assert "\n__all__" in source or len(ast.parse(source).body) == 1  # a docstring alone
 
 
 def test_types_survive_the_decorators(tmp_path):
@@ -108,7 +109,7 @@ async def use() -> None:
     assert_type(broker.gather([price.at("A-1")], return_exceptions=True), list[float | Exception])
     assert_type(broker.lazy("name", fetch), LazyResolution[str])
     price(1)  # type: ignore[arg-type]
-    price.at()  # type: ignore[call-overload]
+    price.at()  # type: ignore[call-arg]
     broker.resolver(ttl=1, tiemout=1)  # type: ignore[call-arg]
 """)
     command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache", "usage.py"]
