@@ -145,6 +145,7 @@ class Runner:
         """A shared attempt can fail its waiter before, during or after the run. Asking again must not repeat it."""
         first = threading.Lock()
         outcome: Future[ToolExecutionResult] = Future()
+        outcome.set_running_or_notify_cancel()  # so that a cancelled asker leaves it alone
 
         async def once() -> ToolExecutionResult:
             if first.acquire(blocking=False):

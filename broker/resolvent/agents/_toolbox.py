@@ -54,6 +54,9 @@ class _Member:
         listed = self.source.specifications(principal) if blocking else await self.source.aspecifications(principal)
         return [tool.replace(name=self.prefix + tool.name) for tool in listed] if self.prefix else list(listed)
 
+    def fits(self, call: ToolCall) -> bool:
+        return call.name.startswith(self.prefix)
+
     def at(self, call: ToolCall) -> Resolution[Any]:
         return self.runner.at(replace(call, name=call.name.removeprefix(self.prefix)))
 
@@ -198,33 +201,40 @@ class Toolbox:
             if call.name not in self._functions:
                 return await self._plan_for_sources(call, blocking)
             tool, runner = self._functions[call.name]
-            return _refusal(tool, call) or runner.at(call)
+            if refusal := _refusal(tool, call):
+                return await _begun([runner.at(call)], blocking) or refusal
+            return runner.at(call)
         except EncodingError:
             return answers.invalid(call.name, "they are too large or nested too deeply")
 
     async def _plan_for_sources(self, call: ToolCall, blocking: bool) -> Resolution[Any] | ToolExecutionResult:
         known, refusal = list(self._functions), None
-        members = [member for member in self._members if call.name.startswith(member.prefix)]
+        # Those whose prefix fits go first. The rest are asked only to tell the model which tools there are.
+        members = sorted(self._members, key=lambda member: not member.fits(call))
         for member in members:
             try:
                 tools = {tool.name: tool for tool in await member.specifications(call.principal, blocking)}
             except BrokerUnavailableError:
                 raise
             except Exception as error:  # one source's outage must not cost the tools of the next
-                refusal = answers.unlisted(call.name, error)
+                refusal = answers.unlisted(call.name, error) if member.fits(call) else refusal
                 continue
             if call.name in tools:
                 if refusal := _refusal(tools[call.name], call):
                     break
                 return member.at(call)
             known += tools
-        # A list may have changed since the first delivery, and a call that ran must not be told that it did not.
-        for earlier in [member.at(call) for member in members if call.id]:
-            status = earlier.status() if blocking else await earlier.astatus()
-            if status.marked or status.state != "absent":
-                return earlier
-        known += [f"{member.prefix}..." for member in self._members if member not in members]
-        return refusal or answers.unknown(call.name, known)
+        earlier = await _begun([member.at(call) for member in members if member.fits(call)], blocking)
+        return earlier or refusal or answers.unknown(call.name, known)
+
+
+async def _begun(calls: list[Resolution[Any]], blocking: bool) -> Resolution[Any] | None:
+    """Tools may have changed since the first delivery, and a call that ran must not be told that it did not."""
+    for call in calls:
+        status = call.status() if blocking else await call.astatus()
+        if status.marked or status.state != "absent":
+            return call
+    return None
 
 
 def _refusal(tool: ToolSpecification, call: ToolCall) -> ToolExecutionResult | None:

@@ -1,0 +1,166 @@
+"""The OpenAI Agents SDK: route an agent's function tools through the broker, or offer a Toolbox as its tools."""
+
+import copy
+import inspect
+import json
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Unpack
+
+from resolvent import Broker
+from resolvent._extras import needs_extra
+from resolvent.agents import Toolbox, ToolOptions, ToolRouter
+from resolvent.data import ToolExecutionResult, ToolSpecification
+from resolvent.integrations._deliveries import Caller, Delivery, Lookup, failure
+
+with needs_extra("openai-agents"):
+    import agents
+    from agents import FunctionTool, ItemHelpers, Tool
+    from agents.tool import (
+        ToolOriginType,
+        get_function_tool_origin,
+        maybe_invoke_function_tool_failure_error_function,
+        set_function_tool_failure_error_function,
+    )
+    from agents.tool_context import ToolContext
+    from openai.types.responses import ResponseFunctionToolCall
+    from pydantic_core import to_json
+
+__all__ = ["anative_tools", "native_tools", "route"]
+
+_CONTROL_FLOW = (
+    agents.InputGuardrailTripwireTriggered,
+    agents.OutputGuardrailTripwireTriggered,
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+    agents.MaxTurnsExceeded,
+)
+
+
+class _NativeTool(FunctionTool):
+    """It goes through the broker already."""
+
+
+def route(
+    broker: Broker,
+    tools: Iterable[Tool],
+    *,
+    name: str = "openai-agents",
+    scope: Lookup[ToolContext[Any]] = None,
+    principal: Lookup[ToolContext[Any]] = None,
+    **options: Unpack[ToolOptions],
+) -> list[Tool]:
+    """Copies of the function tools, whose calls go through the broker. The scope is the run's group_id by default.
+
+    Other tools are returned as they are. So is an agent used as a tool, which may return only to ask for an approval.
+    """
+    router = ToolRouter(broker, name=name, control_flow=_CONTROL_FLOW, **options)
+    caller = _caller(scope, principal)
+    return [
+        _routed(tool, router, caller) if isinstance(tool, FunctionTool) and _is_plain(tool) else tool for tool in tools
+    ]
+
+
+def native_tools(
+    toolbox: Toolbox, *, scope: Lookup[ToolContext[Any]] = None, principal: Lookup[ToolContext[Any]] = None
+) -> list[Tool]:
+    """The toolbox's present tools, for `Agent(tools=...)`."""
+    caller = _caller(scope, principal)
+    return [_native(toolbox, caller, spec) for spec in toolbox.specifications(principal=caller.fixed_principal)]
+
+
+async def anative_tools(
+    toolbox: Toolbox, *, scope: Lookup[ToolContext[Any]] = None, principal: Lookup[ToolContext[Any]] = None
+) -> list[Tool]:
+    caller = _caller(scope, principal)
+    return [_native(toolbox, caller, spec) for spec in await toolbox.aspecifications(principal=caller.fixed_principal)]
+
+
+def _caller(scope: Lookup[ToolContext[Any]], principal: Lookup[ToolContext[Any]]) -> Caller[ToolContext[Any]]:
+    return Caller(scope or _group_id, principal, "Give the run a RunConfig(group_id=...), or pass scope=.")
+
+
+def _group_id(context: ToolContext[Any]) -> str | None:
+    return context.run_config.group_id if context.run_config else None
+
+
+def _is_plain(tool: FunctionTool) -> bool:
+    origin = get_function_tool_origin(tool)
+    return not isinstance(tool, _NativeTool) and not (origin and origin.type is ToolOriginType.AGENT_AS_TOOL)
+
+
+def _native(toolbox: Toolbox, caller: Caller[ToolContext[Any]], spec: ToolSpecification) -> FunctionTool:
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        request, scope, principal = caller.address(context, context.tool_call_id, spec.name, arguments)
+        result = await toolbox.aexecute(request, scope=scope, principal=principal)
+        return _output(result.to_openai("responses")["output"])
+
+    return _NativeTool(spec.name, spec.description, spec.parameters.to_dict(), invoke, strict_json_schema=False)
+
+
+def _routed(tool: FunctionTool, router: ToolRouter, caller: Caller[ToolContext[Any]]) -> FunctionTool:
+    name = tool.qualified_name
+    # The SDK turns an exception into an ordinary string, which would be recorded, and shared, as a success.
+    raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        request, scope, principal = caller.address(context, context.tool_call_id, name, arguments)
+        delivery: Delivery[Any] = Delivery(name, partial(_to_result, tool))
+        explain = partial(maybe_invoke_function_tool_failure_error_function, function_tool=tool, context=context)
+
+        async def run() -> ToolExecutionResult:
+            try:
+                return delivery.record(await raising.on_invoke_tool(context, arguments))
+            except _CONTROL_FLOW:
+                raise
+            except Exception as error:
+                if (message := await explain(error=error)) is None:
+                    raise
+                return failure(name, message)
+
+        try:
+            result = await router.aexecute(request, run, scope=scope, principal=principal)
+        except _CONTROL_FLOW as error:  # the tool's own setting says whether this ends the run
+            if (message := await explain(error=error)) is None:
+                raise
+            return message
+        if delivery.ran:
+            return delivery.value
+        if result.is_error and tool.output_json_schema:  # only the SDK's own failures may break that schema
+            return await explain(error=RuntimeError(result.result)) or result.result
+        return result.result if result.structured is None else _output(json.loads(result.result))
+
+    routed = copy.copy(tool)
+    routed.on_invoke_tool = invoke
+    if callable(tool.needs_approval):
+        routed.needs_approval = partial(_needs_approval, tool)
+    return routed
+
+
+async def _needs_approval(tool: Any, context: object, arguments: dict[str, Any], call_id: str) -> bool:
+    """The SDK asks for approval if validation changes what the policy would see, but only of its own invoker."""
+    if prepare := getattr(tool.on_invoke_tool, "prepare_arguments", None):
+        try:
+            prepared = prepare(json.dumps(arguments), tool.name)
+        except agents.ModelBehaviorError:
+            return True
+        if prepared and not prepared.unchanged:
+            return True
+    verdict = tool.needs_approval(context, arguments, call_id)
+    return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+
+def _to_result(tool: FunctionTool, value: object) -> ToolExecutionResult:
+    """What the SDK would send to the model: text, or a list of parts."""
+    if tool.output_json_schema and not isinstance(value, str):
+        value = to_json(value).decode()
+    call = ResponseFunctionToolCall(type="function_call", call_id="", name=tool.name, arguments="")
+    output = ItemHelpers.tool_call_output_item(call, value)["output"]
+    if isinstance(output, str):
+        return ToolExecutionResult(tool_name=tool.name, result=output)
+    return ToolExecutionResult(tool_name=tool.name, structured=output)
+
+
+def _output(sent: str | list[dict[str, Any]]) -> Any:
+    """What a tool must return for the model to be sent this."""
+    return sent if isinstance(sent, str) else [{**part, "type": part["type"].removeprefix("input_")} for part in sent]
