@@ -1,0 +1,205 @@
+"""The tools of an MCP server, as a source for a Toolbox."""
+
+import asyncio
+import atexit
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
+from urllib.parse import urlsplit
+
+from resolvent import Broker, Duration, ResolventError, current_attempt, describe
+from resolvent.agents._credentials import Credentials, Secrets, checked_credentials, look_up
+from resolvent.data import ToolExecutionResult, ToolSpecification
+
+if TYPE_CHECKING:
+    from mcp import Client
+    from pydantic import BaseModel
+
+    from resolvent.agents._mcp_connections import Connections
+
+T = TypeVar("T")
+
+DAY = 86400
+MAX_PAGES = 1000
+
+
+class MCPToolsError(ResolventError):
+    """An MCP server cannot be reached, or fails a request."""
+
+
+class _Listing(TypedDict):
+    tools: list[ToolSpecification]
+    public: bool  # and stored, so that other principals can use it
+
+
+class MCPTools:
+    """The tools of the MCP server at a URL, or of the one that a command, given as a list, runs on stdio.
+
+    `name` stands for the server in Redis, where its URL, command and `env` never go. `timeout` and `queue` are
+    those of listing the tools, and `ttl` is for a list that comes without a hint. Calls take the options of
+    `Toolbox.add`.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        name: str,
+        credentials: Credentials | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        ttl: Duration = 300,
+        timeout: Duration | None = 30,
+        queue: str | None = None,
+    ) -> None:
+        from resolvent.agents import _mcp_transports  # the SDK is loaded only by those who use it
+
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"name must name the server, not be {name!r}")
+        describe(ttl)  # refuses what is no duration
+        self.name = name
+        self._url = _checked_url(server, env, cwd) if isinstance(server, str) else ""
+        self._transport = _mcp_transports.http(self._url) if self._url else _mcp_transports.stdio(server, env, cwd)
+        self._credentials = checked_credentials(credentials)
+        self._ttl = _seconds(ttl)
+        self._connections: dict[int, Connections] = {}  # by process id: a forked child must not touch its parent's
+
+        # Every stored list depends on the one edition, so that invalidating it reaches them all, even in flight.
+        self._edition = broker.resolver(name=f"mcp/{name}.edition", ttl=DAY, idempotent=True)(self._begin_edition)
+        self._private = broker.resolver(
+            name=f"mcp/{name}.tools", ttl=DAY, timeout=timeout, queue=queue, idempotent=True
+        )(self._list)
+        self._public = broker.resolver(name=f"mcp/{name}.public", ttl=DAY, key=lambda _: None, idempotent=True)(
+            self._publish
+        )
+        self._timeout = _seconds(timeout) if timeout else None
+        broker.on_shutdown(self.close)
+        atexit.register(self.close)
+
+    def __repr__(self) -> str:
+        return f"<MCPTools {self.name!r}>"
+
+    def specifications(self, principal: str | None = None) -> list[ToolSpecification]:
+        """The tools that the server offers to `principal`."""
+        if (listing := self._public.at(None).peek()) is None:
+            listing = self._private.at(principal).get()
+            if listing["public"]:
+                self._public.at(principal).get()
+        return listing["tools"]
+
+    async def aspecifications(self, principal: str | None = None) -> list[ToolSpecification]:
+        if (listing := await self._public.at(None).apeek()) is None:
+            listing = await self._private.at(principal).aget()
+            if listing["public"]:
+                await self._public.at(principal).aget()
+        return listing["tools"]
+
+    async def call(self, name: str, arguments: dict[str, Any], principal: str | None = None) -> ToolExecutionResult:
+        """Send one call to the server from this process. It is the Toolbox that makes a call run at most once."""
+
+        async def request(client: "Client") -> dict[str, Any]:
+            return _json(await client.call_tool(name, arguments))
+
+        result = await self._ask(principal, request, repeatable=False)
+        return ToolExecutionResult.from_mcp(result, tool_name=name)
+
+    def invalidate(self) -> None:
+        """Forget every principal's list of tools, as an announcement from the server does."""
+        self._edition.at().invalidate()
+
+    async def ainvalidate(self) -> None:
+        await self._edition.at().ainvalidate()
+
+    def close(self, grace: Duration = 5) -> None:
+        """Give this process's requests `grace` to end, and close its connections. A later use opens them again."""
+        if connections := self._connections.get(os.getpid()):
+            connections.close(_seconds(grace))
+
+    async def aclose(self, grace: Duration = 5) -> None:
+        await asyncio.to_thread(self.close, grace)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _begin_edition(self) -> None:
+        """Its value says nothing."""
+
+    async def _list(self, principal: str | None) -> _Listing:
+        await self._edition()
+        pages = await self._ask(principal, _pages, repeatable=True)
+        ttl = min(DAY, *(page["ttlMs"] / 1000 if "ttlMs" in page else self._ttl for page in pages))
+        current_attempt().set_ttl(ttl)
+        tools = {tool["name"]: tool for page in pages for tool in page["tools"]}  # pages may overlap as a list changes
+        return _Listing(
+            tools=[ToolSpecification.from_mcp(tool) for tool in tools.values()],
+            public=ttl > 0 and all(page.get("cacheScope") == "public" for page in pages),
+        )
+
+    async def _publish(self, principal: str | None) -> _Listing | None:
+        """Copy a public list to where all principals look. It asks the server nothing, and ends with its original."""
+        listing = await self._private.at(principal).apeek()
+        if listing and listing["public"]:
+            return listing
+        current_attempt().set_ttl(0)
+        return None
+
+    async def _ask(self, principal: str | None, request: Callable[["Client"], Awaitable[T]], *, repeatable: bool) -> T:
+        """Every request passes here, so nothing that the server or the SDK says gets out with a secret in it."""
+        values = await look_up(self._credentials, principal, self.name, env=not self._url)
+        secrets = Secrets(values, self._url)
+        try:
+            return secrets.redact(await self._connect().ask(principal, secrets, request, repeatable))
+        except Exception as error:
+            cause = secrets.explain(error)
+        raise MCPToolsError(f"The MCP server {self.name!r} failed: {cause}")
+
+    def _connect(self) -> "Connections":
+        from resolvent.agents._mcp_connections import Connections
+
+        unused = Connections(self._transport, self._timeout, self.ainvalidate)  # it starts nothing until asked
+        return self._connections.setdefault(os.getpid(), unused)
+
+
+async def _pages(client: "Client") -> list[dict[str, Any]]:
+    pages: list[dict[str, Any]] = []
+    cursor = None
+    while len(pages) < MAX_PAGES:
+        page = await client.list_tools(cursor=cursor)
+        pages.append(_json(page))
+        if not (cursor := page.next_cursor):
+            return pages
+    raise ValueError(f"its list of tools goes on for more than {MAX_PAGES} pages")
+
+
+def _json(result: "BaseModel") -> dict[str, Any]:
+    """As the server sent it, without the SDK's defaults."""
+    return result.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def _seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def _checked_url(url: str, env: object, cwd: object) -> str:
+    """No message repeats the URL, which could hold a secret."""
+    try:
+        parts = urlsplit(url := url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError('server must be a valid http:// or https:// URL, or a command as a list: ["program", "arg"]')
+    if env is not None or cwd is not None:
+        raise ValueError("env= and cwd= are for a server on stdio. For HTTP headers, use credentials=.")
+    return url
