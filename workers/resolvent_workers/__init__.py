@@ -1,1 +1,22 @@
-"""What an operator runs: the RQ worker, its pool, the command line and a private server."""
+"""What an operator runs: the RQ worker, its pool, the command line and a private server.
+
+The names here are for stock RQ workers, and load when first used:
+
+    rq worker --serializer resolvent_workers.Serializer --job-class resolvent_workers.Job QUEUE
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from resolvent_workers._stock import Job, Serializer, perform
+
+__all__ = ["Job", "Serializer", "perform"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from resolvent_workers import _stock
+
+    _stock.preload()
+    return getattr(_stock, name)

@@ -30,6 +30,7 @@ _FROM_TEXT: dict[Any, Callable[[str], object]] = {
     date: date.fromisoformat,
     time: time.fromisoformat,
 }
+_COLLECTIONS: dict[Any, Callable[[list[Any]], object]] = {tuple: tuple, set: set, Set: set, frozenset: frozenset}
 _MISFIT = (ValueError, TypeError, KeyError, ArithmeticError, RecursionError)
 
 
@@ -40,7 +41,7 @@ class _Word(str):
 def parse_arguments(spec: Spec, signature: inspect.Signature, words: Sequence[str]) -> Arguments:
     """The words fill the parameters in order, keyword-only ones included."""
     parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    args, kwargs = [], {}
+    args, kwargs = list[Any](), dict[str, Any]()
     for word in words:
         if not parameters:
             raise TypeError(f"{spec.name}() takes at most {len(args) + len(kwargs)} arguments, not {len(words)}.")
@@ -131,9 +132,9 @@ def _from_json(value: Any, cls: Any, parts: tuple[Any, ...]) -> Any:
         return {_convert(_Word(key), of_key): _convert(part, of_value) for key, part in _exactly(value, dict).items()}
     if cls is tuple and parts and parts[-1] is not ...:
         return tuple(_convert(item, hint) for item, hint in zip(_exactly(value, list), parts, strict=True))
-    if cls in (tuple, set, frozenset) or issubclass(list, cls) or cls is Set:
+    if cls in _COLLECTIONS or cls is list or cls in Sequence.__mro__:
         items = [_convert(item, parts[0] if parts else Any) for item in _exactly(value, list)]
-        return items if issubclass(list, cls) else set(items) if cls is Set else cls(items)
+        return _COLLECTIONS.get(cls, list)(items)
     return value
 
 

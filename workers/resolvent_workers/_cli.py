@@ -5,7 +5,7 @@ import math
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stdout
 from typing import Any, TypeVar
 
 import click
@@ -16,6 +16,7 @@ from resolvent._threads import log
 from resolvent_workers._app import app_option, find_resolution, load_app, start_logging, url_option
 from resolvent_workers._arguments import as_json
 from resolvent_workers._operate import COMMANDS
+from resolvent_workers._operate_show import printable
 from resolvent_workers._pool import Pool, StartError
 from resolvent_workers._run_command import run_beside_pool
 from resolvent_workers._vitals import Plan
@@ -70,19 +71,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (ResolventError, StartError) as error:
-            raise click.ClickException(_printable(str(error))) from None
-
-
-def _printable(text: str) -> str:
-    """A message may come from Redis, and must not steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+            raise click.ClickException(printable(str(error))) from None
 
 
 @click.group(
     "resolvent",
     cls=_Commands,
     commands=COMMANDS,
-    context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
+    context_settings={"show_default": True},
 )
 @click.version_option(package_name="resolvent")
 def main() -> None:
@@ -110,7 +106,8 @@ def worker(
     for number in (signal.SIGINT, signal.SIGTERM):  # as process 1 of a container, it has no default action
         signal.signal(number, lambda *_: sys.exit(0))
     with ExitStack() as stack:
-        broker = load_app(app, url)
+        with chdir("."):  # the processes import the app from here too, even if it moves as it loads
+            broker = load_app(app, url)
         plan = Plan(app, url, named or queues_of(broker), metrics=bool(metrics_port), **options)
         if not plan.queues:
             raise click.UsageError(f"No resolver of {app} has a queue=, so a worker would have nothing to do.")
@@ -138,7 +135,7 @@ def _serve_metrics(stack: ExitStack, port: int, host: str) -> None:
 
         stack.enter_context(serve(port, host))
     except (ModuleNotFoundError, OSError) as error:
-        raise click.ClickException(str(error)) from None
+        raise click.ClickException(f"Cannot serve metrics on {host}:{port}: {error}") from None
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -167,7 +164,7 @@ def get(app: str | None, url: str | None, wait: float | None, name: str, argumen
         try:
             value = resolution.get(wait=wait)
         except Exception as error:
-            raise click.ClickException(_printable(f"{type(error).__name__}: {error}")) from None
+            raise click.ClickException(printable(f"{type(error).__name__}: {error}")) from None
         finally:
             broker.close(grace=0 if sys.exception() else 5)
     click.echo(_printable_json(as_json(value)))

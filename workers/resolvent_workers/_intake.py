@@ -23,10 +23,11 @@ from resolvent._threads import join, log, spawn
 from resolvent_workers._slots import Slot, Slots
 
 SHOWN = 15  # seconds for which a job shows as started, unless that is renewed
+SET_ASIDE = 7 * 86400  # seconds for which a job that is not Resolvent's is kept
 _TAKE = (files("resolvent_workers") / "take.lua").read_text()
 _AT_ONCE = 8  # jobs; more would leave the pool's other processes idle in a short burst
-_SET_ASIDE = 7 * 86400
 _MAX_DATA = 16 * 1024 * 1024
+_OUTAGES = (redis.RedisError, OSError, ValueError, AttributeError)  # the last two: the client was closed under it
 
 
 class Intake:
@@ -35,7 +36,6 @@ class Intake:
     def __init__(
         self, engine: Engine, queues: Sequence[str], slots: Slots, *, name: str, max_jobs: int | None = None
     ) -> None:
-        self.suspended = False
         self.results: Counter[str | None] = Counter()
         self.jobs_left = max_jobs
         self._engine = engine
@@ -99,12 +99,7 @@ class Intake:
                 if not self._take_jobs(lists, borrowing):
                     self._await_job(lists, borrowing)
                 failing = False
-            except (
-                redis.RedisError,
-                OSError,
-                ValueError,
-                AttributeError,
-            ) as error:  # the last two: closed under it
+            except _OUTAGES as error:
                 if not failing and not self._stopped.is_set():
                     log.warning("Cannot take jobs, and will keep trying: %s", self._engine.server.explain(error))
                 failing = True
@@ -128,9 +123,8 @@ class Intake:
             room = self._room(borrowing)
             self._taking += 1
         try:
-            jobs = self._take(lists, [room, self._name, SHOWN, *popped])
-            self.suspended = jobs == b"suspended"
-            started = [] if self.suspended else [self._start(*job, borrowing=borrowing) for job in jobs]
+            jobs = self._take(lists, [room, self._name, SHOWN, int(borrowing), *popped])
+            started = [] if jobs == b"suspended" else [self._start(*job, borrowing=borrowing) for job in jobs]
         finally:
             with self._slots.changed:
                 self._taking -= 1
@@ -141,7 +135,7 @@ class Intake:
 
     def _start(self, raw_id: bytes, origin: bytes, data: bytes, *, borrowing: bool) -> bool:
         job_id, queue = raw_id.decode(errors="replace"), origin.decode(errors="replace")
-        args = _ticket_args(data)
+        args = ticket_args(inflate(data))
         try:
             ticket = _jobs.Ticket.from_args(args)
         except ValueError:
@@ -173,22 +167,29 @@ class Intake:
 
     def _set_aside(self, job_id: str, queue: str) -> None:
         log.warning("The job %r on %r is not Resolvent's. It is moved to RQ's failed jobs, not run.", job_id, queue)
-        self._move(job_id, queue, "failed", (b"ZADD", f"rq:failed:{queue}", int(time.time()) + _SET_ASIDE, job_id))
+        self._move(job_id, queue, "failed", (b"ZADD", f"rq:failed:{queue}", int(time.time()) + SET_ASIDE, job_id))
 
     def _move(self, job_id: str, queue: str, status: str, listing: Command) -> None:
         name = f"rq:job:{job_id}"
         commands = [
             (b"HSET", name, "status", status),
-            (b"EXPIRE", name, _SET_ASIDE),
+            (b"EXPIRE", name, SET_ASIDE),
             self._unlist(job_id, queue),
         ]
         self._engine.link.send([*commands, listing], len)
 
 
-def _ticket_args(data: bytes) -> list[Any] | None:
-    """RQ compresses a job's data whenever it saves the job itself."""
+def inflate(data: bytes) -> bytes:
+    """RQ compresses a job's data whenever it saves the job itself. What is too large for a ticket stays as it is."""
     with suppress(zlib.error):
-        data = zlib.decompressobj().decompress(data, _MAX_DATA) or data
+        inflater = zlib.decompressobj()
+        inflated = inflater.decompress(data, _MAX_DATA)
+        return inflated if inflater.eof else data
+    return data
+
+
+def ticket_args(data: bytes) -> list[Any] | None:
+    """The arguments of a job whose function is Resolvent's."""
     with suppress(ValueError, TypeError):
         function, _, args, _ = msgpack.unpackb(data)
         if function == _jobs.FUNCTION and isinstance(args, list):

@@ -92,14 +92,14 @@ class Pool:
             child.retire(self._stop_by - now())
         starting = vitals.phase == Phase.STARTING  # read after the order, so that it cannot yet have taken a job
         self._has_worked |= not starting
+        if not starting and not child.retired and (reason := self._reason_to_retire(vitals)):
+            log.warning("Process %d is retired: %s", child.process.pid, reason)
+            child.retire(self._plan.grace)
         if child.process.poll() is not None or (starting and child.retired):
             self._bury(child)
         elif now() > vitals.stop_by + _LAST_WORDS:
             log.warning("Process %d has not stopped in time, and is killed", child.process.pid)
             self._bury(child)
-        elif not starting and not child.retired and (reason := self._reason_to_retire(vitals)):
-            log.warning("Process %d is retired: %s", child.process.pid, reason)
-            child.retire(self._plan.grace)
 
     def _reason_to_retire(self, vitals: Vitals) -> str | None:
         kill_after = self._plan.kill_after

@@ -15,9 +15,18 @@ from resolvent._extras import needs_extra
 from resolvent_workers._tether import Tethered
 
 _FAKE = """
-import sys
+import socket, sys
 from fakeredis import TcpFakeServer
-TcpFakeServer(("127.0.0.1", int(sys.argv[1]))).serve_forever()
+
+class Server(TcpFakeServer):
+    request_queue_size = 512
+
+    def get_request(self):
+        connection, address = super().get_request()
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or every pipeline stalls for 40 ms
+        return connection, address
+
+Server(("127.0.0.1", int(sys.argv[1]))).serve_forever()
 """
 
 
@@ -56,18 +65,10 @@ class PrivateServer:
 
     def start(self) -> None:
         """Also after `stop`, on the same port and with the same files."""
+        self.stop()
         command = [sys.executable, "-c", _FAKE, str(self.port)]
         if self.program:
-            command = [
-                self.program,
-                "--port",
-                str(self.port),
-                "--bind",
-                "127.0.0.1",
-                "--save",
-                "",
-                *self._options,
-            ]
+            command = [self.program, "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self._options]
         output = self.folder / "server.log"
         with output.open("ab") as log:
             self._tethered = Tethered(

@@ -4,10 +4,11 @@ import dataclasses
 import os
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import click
 
+from resolvent._server import Server
 from resolvent_workers._app import load_app, start_logging
 from resolvent_workers._pool import Pool
 from resolvent_workers._private_server import PrivateServer, find_server
@@ -25,13 +26,14 @@ def run_beside_pool(plan: Plan, command: Sequence[str]) -> int:
     with ExitStack() as stack:
         url = _start_server(stack)
         os.environ |= {"RESOLVENT_URL": url, "RESOLVENT_APP": plan.app}
-        broker = load_app(plan.app)
+        with chdir("."):  # the command starts here, even if the app moves as it loads
+            broker = load_app(plan.app)
         stack.callback(broker.close, 0)
-        if broker._server.address not in url:
+        if broker._server.address != Server(url).address:
             click.echo(
                 "resolvent: the app names its own server. Use Broker() so that it finds the private one.", err=True
             )
-        load_app(plan.app, url)
+        broker._use(Server(url))
         start_logging(plan.log_level)
         queues = queues_of(broker)
         plan = dataclasses.replace(plan, url=url, queues=queues, processes=plan.processes if queues else 0)

@@ -15,10 +15,12 @@ class Slots:
         self.borrowed = 0
 
     def room(self, *, borrowing: bool) -> int:
-        spare = self.lent - self.borrowed
+        # Borrowers may outlive every lender. One then counts as an owner, or none would have a slot to lend.
+        borrowed = min(self.borrowed, max(len(self.taken) - 1, 0))
+        spare = self.lent - borrowed
         if borrowing:
             return spare
-        return self.concurrency - (len(self.taken) - self.borrowed) + min(0, spare)
+        return self.concurrency - (len(self.taken) - borrowed) + min(0, spare)
 
     def take(self, job_id: str, queue: str, *, borrowing: bool, then: Callable[["Slot"], object]) -> "Slot":
         """`then` is called when the slot is released."""

@@ -2,13 +2,15 @@
 --
 -- KEYS: lists of job ids, in order of preference
 -- ARGV: the most jobs to take; the worker's name; for how many seconds to show a job as started;
+--   1 if they are for lent slots, which `rq suspend` does not stop, since their lenders could never end;
 --   the list and the id of a job that BLPOP has already taken, or '' and ''
 -- Reply: 'suspended', or {ID, QUEUE, DATA} for each job
 
-local room, worker, shown, popped_from, popped = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3]), ARGV[4], ARGV[5]
+local room, worker, shown = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3])
+local borrowing, popped_from, popped = ARGV[4] == '1', ARGV[5], ARGV[6]
 
 redis.call('DEL', KEYS[1] .. ':') -- a full server refuses only a script's first write
-if redis.call('EXISTS', 'rq:suspended') == 1 or room < 1 then
+if room < 1 or not borrowing and redis.call('EXISTS', 'rq:suspended') == 1 then
   if popped ~= '' then redis.call('LPUSH', popped_from, popped) end
   return room < 1 and {} or 'suspended'
 end
