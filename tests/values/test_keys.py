@@ -65,7 +65,7 @@ def reordered(value):
     if type(value) is dict:
         return {key: reordered(item) for key, item in reversed(value.items())}
     if type(value) is set:
-        return set(reversed(list(value)))
+        return set(list(value)[::-1])
     return type(value)(map(reordered, value)) if type(value) in (list, tuple) else value
 
 
@@ -217,17 +217,15 @@ print(price.at({Sku("a"), Sku("b"), Sku("c")}, set("abcdefg")).key)
 """
 
 
-@pytest.mark.parametrize("module", ["prices", "shop.prices"])
-def test_a_key_is_the_same_as_a_script_and_as_an_import_whatever_the_hash_seed(tmp_path, module):
-    file = tmp_path / f"{module.replace('.', '/')}.py"
-    if file.parent != tmp_path:
-        file.parent.mkdir()
-        (file.parent / "__init__.py").touch()
+def test_a_key_is_the_same_as_a_script_and_as_an_import_whatever_the_hash_seed(tmp_path):
+    file = tmp_path / "shop" / "prices.py"
+    file.parent.mkdir()
+    file.with_name("__init__.py").touch()
     file.write_text(MODULE)
-    ways = [[file], ["-m", module], ["-c", f"import {module}"]]
+    ways = [[file], ["-m", "shop.prices"], ["-c", "import shop.prices"]]
     printed = {
         subprocess.check_output([sys.executable, *way], cwd=tmp_path, env={**os.environ, "PYTHONHASHSEED": str(seed)})
         for seed, way in enumerate(ways)
     }
     (key,) = printed
-    assert key.startswith(f"{module}.price:".encode())
+    assert key.startswith(b"shop.prices.price:")

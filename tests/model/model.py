@@ -1,0 +1,280 @@
+"""What the scripts must do, in plain Python. Each method is the transition of that name. Times are milliseconds.
+
+The model keeps no edges. It remembers what each attempt read, and works out from that what a cascade must reach.
+"""
+
+from dataclasses import dataclass, field
+
+NEVER = 9_999_999_999_999
+LEASE, PATIENCE, LINGER = 4000, 1000, 10_000
+UNENQUEUED, UNCLAIMED = 60_000, 7 * 86_400_000
+
+
+@dataclass(eq=False)
+class Attempt:
+    key: str
+    id: str
+    deadline: int
+    expires: int
+    mark: int
+    waiting: set  # the inboxes to tell
+    holder: str | None = None
+    token: str | None = None
+    job: str | None = None
+    watched: bool = False
+    alive: int = 0
+    suspect: int | None = None
+    invalid: bool = False
+    refresh: bool = False
+    abandoned: bool = False
+    fresh: int = NEVER  # of its value, once it has one
+    waits: dict = field(default_factory=dict)  # token -> Attempt
+    read: set = field(default_factory=set)  # keys
+    used: set = field(default_factory=set)  # the Attempts whose values it has or awaits
+
+
+@dataclass
+class Value:
+    source: Attempt
+    goes: int
+
+
+class Model:
+    def __init__(self, now):
+        self.now = now
+        self.closed = set()  # inboxes with no subscriber
+        self.attempts, self.values, self.marks, self.outcomes = {}, {}, {}, {}
+        self.history = []
+        self.told = []  # (inbox, id, kind), by the last transition
+        self.doomed, self.roots, self.swept = set(), set(), set()  # what the next cascade is about
+
+    def after(self, duration):
+        return min(self.now + duration, NEVER)
+
+    def tick(self, duration):
+        self.now += duration
+        for a in [a for a in self.attempts.values() if self.now > a.expires]:
+            self._disuse(self.attempts.pop(a.key))
+        self.values = {key: value for key, value in self.values.items() if self.now <= value.goes}
+        self.marks = {key: mark for key, mark in self.marks.items() if self.now <= mark[1]}
+        self.outcomes = {id: outcome for id, outcome in self.outcomes.items() if self.now <= outcome[1]}
+
+    # Verdicts
+
+    def _find(self, key, id, token=None):
+        a = self.attempts.get(key)
+        return a if a and a.id == id and token in (None, a.token) else None
+
+    def _silent(self, a):
+        return self.now > a.alive or (a.watched and a.holder in self.closed)
+
+    def _current(self, key):
+        a = self.attempts.get(key)
+        if a and not a.holder:
+            if self.now >= a.deadline:
+                self._end(a, "timeout")
+        elif a and not self._silent(a):
+            a.suspect = None
+        elif a and a.suspect is None:
+            a.suspect = self.now
+        elif a and self.now - a.suspect >= PATIENCE:
+            self._lose(a)
+        return self.attempts.get(key)
+
+    def _lose(self, a):
+        a.waiting |= {a.holder} - {None}
+        self._end(a, "interrupted" if a.abandoned else "lost")
+
+    def _end(self, a, kind, *, stored=False, reporter=None):
+        del self.attempts[a.key]
+        if kind != "value" or a.invalid:
+            self._disuse(a)
+        outcome = (a.id, kind, stored, a.invalid)
+        self.outcomes[a.id] = outcome, self.after(LINGER)
+        self.told += [(inbox, a.id, kind) for inbox in a.waiting - {reporter}]
+        return outcome
+
+    def _disuse(self, a):
+        """Its waiters get no value from it."""
+        for user in self.history:
+            user.used.discard(a)
+
+    def _ended(self, key, id):
+        if id in self.outcomes:
+            return "ended", self.outcomes[id][0]
+        return "gone", key in self.values and self.now < self.values[key].source.fresh
+
+    def _view(self, verdict, a, old=None):
+        return verdict, a.id, a.deadline, a.invalid, a.suspect is not None, not a.holder, old and old.source.id
+
+    def _hold(self, a, inbox, token, watched):
+        a.holder, a.token = inbox, token
+        self._sustain(a, watched)
+        if a.mark:
+            self.marks[a.key] = a.id, self.after(a.mark)
+
+    def _sustain(self, a, watched):
+        a.watched, a.suspect = watched, None
+        a.alive, a.expires = self.after(LEASE), self.after(LEASE + PATIENCE + LINGER)
+
+    # Waiters
+
+    def join(self, key, id, inbox, mode, stale, timeout, queue, mark, watched, parent, binds):
+        parent = parent and self._find(*parent)
+        value = self.values.get(key) if mode != "refresh" else None
+        if value and self.now >= value.source.fresh + stale:
+            value = None
+        if value and (self.now < value.source.fresh or mode in ("look", "serve")):
+            self._link(parent, binds, value.source)
+            return "hit", value.source.id
+        if mode == "look":
+            return ("miss",)
+
+        a = self._current(key)
+        verdict = "joined" if a and a.id != id else "started"
+        if not a and id not in self.outcomes and key not in self.marks:
+            a = self.attempts[key] = Attempt(key, id, self.after(timeout), self.after(UNENQUEUED), mark, {inbox})
+            self.history.append(a)
+            if not queue:
+                self._hold(a, inbox, id, watched)
+        if value:  # stale: it is served while one attempt refreshes it
+            self._link(parent, binds, value.source)
+            is_needed = a and (verdict == "started" or not a.holder)
+            return self._view(verdict, a, value) if is_needed else ("hit", value.source.id)
+        if not a:
+            return self._ended(key, id) if id in self.outcomes else ("marked", self.marks[key][0])
+
+        if parent and verdict == "joined" and self.now < a.deadline and (path := self._path(a, parent)):
+            return ("undecided",) if any(b.suspect for b in path) else ("cycle", [b.key for b in path])
+        a.waiting.add(inbox)
+        a.refresh |= mode == "refresh"
+        if parent:
+            parent.waits[id] = a
+            self._link(parent, binds, a)
+        return self._view(verdict, a)
+
+    def _link(self, parent, binds, source):
+        if parent and binds and parent.key != source.key and self.attempts.get(parent.key) is parent:
+            parent.read.add(source.key)
+            if not source.invalid:  # a caller waits an invalidated attempt out
+                parent.used.add(source)
+
+    def _path(self, first, last):
+        paths = [[first]]
+        for path in paths:
+            if path[-1] is last:
+                return path
+            for a in path[-1].waits.values():
+                if all(known[-1] is not a for known in paths) and self._current(a.key) is a and self.now < a.deadline:
+                    paths.append([*path, a])
+        return None
+
+    def check(self, key, id):
+        a = self._current(key)
+        return self._view("joined", a) if a and a.id == id else self._ended(key, id)
+
+    def leave(self, token, key):
+        if a := self.attempts.get(key):
+            a.waits.pop(token, None)
+        return 1
+
+    def enqueue(self, job, key, id, had):
+        a = self._current(key)
+        if not a or a.id != id or a.holder or a.job != had:
+            return 0
+        a.job, a.expires = job, min(a.deadline + LINGER, self.after(UNCLAIMED))
+        return 1
+
+    def status(self, key):
+        a, value = self._current(key), self.values.get(key)
+        if value and self.now < value.source.fresh:
+            return "resolved"
+        return "absent" if not a else "queued" if not a.holder else "running" if self.now < a.deadline else "overrun"
+
+    # Holders
+
+    def claim(self, inbox, token, watched, key, id):
+        a = self._current(key)
+        if not a or a.id != id or (a.holder and a.token != token):
+            return []
+        if not a.holder:
+            self._hold(a, inbox, token, watched)
+        return [id]
+
+    def renew(self, key, id, token, watched):
+        if not (a := self._find(key, id, token)):
+            return self._ended(key, id)
+        if not a.abandoned:
+            self._sustain(a, watched)
+        return ("renewed",)
+
+    def finish(self, key, id, token, inbox, kind, ttl, bound, window, flags):
+        if not (a := self._find(key, id, token)):
+            if kind == "void":
+                self.outcomes.setdefault(id, ((id, kind, False, False), self.after(LINGER)))
+            return self._ended(key, id)
+        if "m" not in flags:
+            self.marks.pop(key, None)
+        stored = False
+        if kind == "value" and not a.invalid:
+            if a.refresh and (old := self.values.pop(key, None)):
+                self.doomed |= {user for user in self.history if old.source in user.used}
+                self.roots.add(key)
+            a.fresh = min(self.after(ttl), bound)
+            if stored := a.fresh > self.now and "t" not in flags:
+                self.values[key] = Value(a, min(a.fresh + window, NEVER))
+        late = self.now >= a.deadline and kind != "void"
+        return "finished", self._end(a, "timeout" if late else kind, stored=stored, reporter=inbox)
+
+    def abandon(self, key, id, token):
+        if (a := self._find(key, id, token)) and not a.abandoned:
+            a.abandoned, a.alive, a.suspect = True, 0, self.now
+            self.told += [(inbox, id, "interrupted") for inbox in a.waiting]
+        return int(bool(a))
+
+    def release(self, key, id, force):
+        if not (a := self._find(key, id)):
+            return "absent"
+        if a.holder and not force and not self._silent(a):
+            return "alive"
+        self._lose(a)
+        return "released"
+
+    # Invalidation
+
+    def invalidate(self, key):
+        self._drop(key)
+        self._doom_readers({key})
+
+    def invalidate_all(self, keys):
+        self.swept |= set(keys)
+        self.doomed |= {a for a in self._live() if a.key in keys}
+        self._doom_readers(set(keys))
+
+    def _doom_readers(self, keys):
+        self.roots |= keys
+        self.doomed |= {a for a in self.history if a.read & keys}
+
+    def _drop(self, key):
+        self.values.pop(key, None)
+        self.marks.pop(key, None)
+        if a := self.attempts.get(key):
+            a.invalid = True
+
+    def _live(self):
+        """The attempts whose values a new call could still get."""
+        running = {a for a in self.attempts.values() if not a.invalid and self.now < a.expires}
+        return running | {value.source for value in self.values.values() if self.now < value.goes}
+
+    def cascade(self, dropped):
+        """Edges link keys, so a cascade may take a later value of a key that once depended. It may miss none."""
+        related = set(self.swept)
+        while more := {a.key for a in self.history if a.read & (self.roots | related)} - related:
+            related |= more
+        assert dropped <= related, "the cascade reached a key that never depended on what was invalidated"
+        while more := {a for a in self.history if a.used & self.doomed} - self.doomed:
+            self.doomed |= more
+        for key in dropped:
+            self._drop(key)
+        assert not [a.id for a in self.doomed & self._live()], "these were built on what was invalidated"
+        self.doomed, self.roots, self.swept = set(), set(), set()

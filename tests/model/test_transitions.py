@@ -1,0 +1,277 @@
+"""The scripts against the model: any transitions in any order, each perhaps sent twice, at once or later.
+
+For a longer search, set RESOLVENT_MODEL_EXAMPLES.
+"""
+
+import itertools
+import os
+from random import Random
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import strategies as st
+
+from resolvent._store import _SOURCES
+from tests.model.model import NEVER, Model
+from tests.model.scripts import START, Scripts
+
+KEYS = [f"{name}:{digit * 32}" for name, digit in ("f0", "f1", "g2")]
+INBOXES = ["p1", "p2", "p3"]
+STEPS = 60
+
+
+class Fleet:
+    """Plays every process. Its moves are mostly those that make sense now, and sometimes long out of date."""
+
+    def __init__(self, client, sources):
+        self.model, self.scripts = Model(START), Scripts(client, sources)
+        self.random = Random()
+        self.ids = (f"id{number}" for number in itertools.count())
+        self.sent = []  # in the last few seconds
+        self.seen = set()  # kinds of reply
+
+    def run(self, seed, steps):
+        """Each step decides one move and its details. A step of 0 does nothing, so a failure shrinks to few moves."""
+        moves = {
+            self.call: 6, self.nested_call: 8, self.finish: 7, self.tick: 4, self.invalidate: 2, self.cascade: 2,
+            self.claim: 3, self.enqueue: 2, self.check: 3, self.renew: 2, self.resend: 2, self.leave: 1,
+            self.disconnect: 1, self.abandon: 0.5, self.release: 0.5, self.take_back: 0.5, self.status: 1,
+        }  # fmt: skip
+        self.random.seed(seed)
+        weights = [weight * self.pick(0.2, 1, 1, 3) for weight in moves.values()]  # each run has a bias of its own
+        for index, step in enumerate(steps):
+            if step:
+                self.random.seed(f"{seed} {index} {step}")
+                self.random.choices(list(moves), weights)[0]()
+        self.wind_down()
+
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def attempt(self, suits=lambda a: True):
+        """One that is current and suits the move, or now and then any there ever was."""
+        current = [a for a in self.model.attempts.values() if suits(a)]
+        options = self.model.history[-6:] if self.random.random() < 0.2 else current
+        return self.pick(*options) if options else None
+
+    def held(self):
+        """An attempt, and its token or that of a claim that lost."""
+        a = self.attempt(lambda a: a.holder)
+        return a, a and self.pick(*[a.token or "loser"] * 9, "loser")
+
+    # Sending and comparing
+
+    def send(self, name, *arguments):
+        self.sent.append((self.model.now, name, arguments))
+        self.apply(name, arguments)
+        if self.random.random() < 0.3:
+            before = self.expected(suspicion=False)
+            self.apply(name, arguments)
+            assert self.expected(suspicion=False) == before, "sent twice, it must change nothing more"
+
+    def apply(self, name, arguments):
+        self.model.told, self.scripts.told = [], []
+        expected = getattr(self.model, name)(*arguments)
+        note(f"{self.model.now - START}: {name}{arguments} -> {expected}")
+        assert getattr(self.scripts, name)(*arguments) == expected
+        assert sorted(self.scripts.told) == sorted(self.model.told)
+        self.seen.add(expected[0] if isinstance(expected, tuple) else name)
+        self.compare()
+
+    def compare(self):
+        assert self.scripts.snapshot(KEYS) == self.expected()
+
+    def expected(self, suspicion=True):
+        """Suspicion comes of looking at a holder, which the second sending may be the first to do."""
+        model, state = self.model, {}
+        for key in KEYS:
+            a, value, mark = model.attempts.get(key), model.values.get(key), model.marks.get(key)
+            state[key] = (
+                a and (a.id, a.holder, a.token, a.job, a.invalid, suspicion and a.suspect is not None),
+                value and (value.source.id, value.source.fresh, value.goes),
+                mark and mark[0],
+            )
+        return state, sorted(a.job for a in model.attempts.values() if a.job and not a.holder)
+
+    # Moves
+
+    def call(self, parent=None, id=None):
+        pick = self.pick
+        self.send(
+            "join",
+            pick(*KEYS, *(key for key in KEYS * 3 if not parent or key != parent.key)),
+            id or next(self.ids),
+            pick(*INBOXES),
+            pick(*["get"] * 7, "refresh", "serve", "look"),
+            pick(0, 20_000),  # stale
+            pick(NEVER, NEVER, 30_000, 3000),  # timeout
+            pick("", "", "q"),
+            pick(0, 0, 0, 0, 0, 20_000, NEVER),  # mark
+            pick(True, True, False),  # watched
+            parent and (parent.key, parent.id),
+            bool(parent) and not parent.mark and pick(*[True] * 7, False),  # binds
+        )
+
+    def nested_call(self):
+        parent = self.attempt(lambda a: a.holder)
+        self.call(parent if parent and parent.holder else None)
+
+    def take_back(self):
+        """The report that undoes a join overtakes it."""
+        id = next(self.ids)
+        self.send("finish", self.pick(*KEYS), id, id, "p1", "void", 0, 0, 0, "")
+        self.call(id=id)
+
+    def check(self):
+        if a := self.attempt():
+            self.send("check", a.key, a.id)
+
+    def status(self):
+        self.send("status", self.pick(*KEYS))
+
+    def leave(self):
+        if (a := self.attempt(lambda a: a.waits)) and a.waits:
+            self.send("leave", self.pick(*a.waits), a.key)
+
+    def enqueue(self):
+        if a := self.attempt(lambda a: not a.holder):
+            job = f"resolvent-{self.model.now}-{next(self.ids)}"
+            self.send("enqueue", job, a.key, a.id, self.pick(a.job, a.job, None))
+
+    def claim(self):
+        if a := self.attempt(lambda a: a.token != a.id):
+            current = self.model.attempts.get(a.key) is a
+            if a.job and current:  # a worker takes the job first
+                self.scripts.client.lrem("rq:queue:q", 1, a.job)
+            self.send("claim", self.pick(*INBOXES), next(self.ids), self.pick(True, False), a.key, a.id)
+
+    def renew(self):
+        a, token = self.held()
+        if a:
+            self.send("renew", a.key, a.id, token, self.pick(True, True, False))
+
+    def finish(self):
+        a, token = self.held()
+        if a:
+            kind = self.pick(*["value"] * 7, "error", "interrupted", "void")
+            flags = "m" if kind == "interrupted" else self.pick(*[""] * 9, "t")
+            bound = min((used.fresh for used in a.used), default=NEVER)
+            ttl, window = self.pick(0, 2000, 2000, 30_000, NEVER, NEVER), self.pick(0, 20_000)
+            self.send("finish", a.key, a.id, token, a.holder or "p1", kind, ttl, bound, window, flags)
+
+    def abandon(self):
+        a, token = self.held()
+        if a:
+            self.send("abandon", a.key, a.id, token)
+
+    def release(self):
+        if a := self.attempt():
+            self.send("release", a.key, a.id, self.pick(True, False))
+
+    def invalidate(self):
+        if self.random.random() < 0.15:
+            self.send("invalidate_all", self.pick(KEYS[:2], KEYS[2:]))
+        else:
+            self.send("invalidate", self.pick(*KEYS))
+
+    def cascade(self):
+        dropped = self.scripts.cascade()
+        note(f"cascade -> {dropped}")
+        self.model.cascade(dropped)
+        self.compare()
+
+    def resend(self):
+        if recent := [sent for sent in self.sent[-10:] if self.model.now - sent[0] <= 5000]:
+            self.apply(*self.pick(*recent)[1:])
+
+    def disconnect(self):
+        """A process's inbox goes, or comes back."""
+        self.model.closed = self.scripts.closed = self.model.closed ^ {self.pick(*INBOXES)}
+        note(f"closed: {self.model.closed}")
+
+    def tick(self, duration=None):
+        self.cascade()  # every live process works the list off within seconds
+        duration = duration or self.pick(*[1000] * 5, 2000, 2000, 4000, 5000, 12_000, 61_000)
+        self.model.tick(duration)
+        self.scripts.tick(duration)
+        self.compare()
+
+    def wind_down(self):
+        for key in KEYS:
+            self.send("invalidate", key)
+            self.cascade()
+        self.tick(8 * 86_400_000)
+        self.cascade()
+        left = {key.decode().rpartition("}:")[2] for key in self.scripts.client.keys("resolvent:*")}
+        assert left <= {"fence", "urgent:q"}, "nothing may outlive its use"
+
+
+def search(client, examples, sources=_SOURCES, phases=(Phase.generate, Phase.shrink)):
+    """Returns the kinds of reply that came up."""
+    seen = set()
+
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        phases=phases,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.integers(0, 2**32), st.binary(min_size=STEPS, max_size=STEPS))
+    def agree(seed, steps):
+        fleet = Fleet(client, sources)
+        fleet.run(seed, steps)
+        seen.update(fleet.seen)
+
+    try:
+        agree()
+    finally:
+        client.flushall()
+    return seen
+
+
+@pytest.mark.timeout(0 if "RESOLVENT_MODEL_EXAMPLES" in os.environ else 300)
+def test_the_scripts_agree_with_the_model(backend):
+    examples = int(os.environ.get("RESOLVENT_MODEL_EXAMPLES", 100 if backend.server else 20))
+    seen = search(backend.redis, examples)
+    assert seen >= {"hit", "miss", "started", "joined", "ended", "gone", "marked", "cycle", "finished", "renewed"}
+
+
+def test_a_parent_that_its_own_call_finds_lost_stays_gone(backend):
+    """A sequence that only a long search finds."""
+    fleet = Fleet(backend.redis, _SOURCES)
+
+    def join(key, id, parent=None):
+        fleet.apply("join", (key, id, "p1", "get", 0, NEVER, "", 0, True, parent, True))
+
+    join(KEYS[0], "outer")
+    join(KEYS[1], "inner", parent=(KEYS[0], "outer"))
+    fleet.tick(5000)
+    fleet.apply("check", (KEYS[1], "inner"))
+    fleet.tick(1000)
+    join(KEYS[0], "late", parent=(KEYS[1], "inner"))
+    assert KEYS[1] not in fleet.model.attempts
+    fleet.wind_down()
+
+
+BREAKAGES = {
+    "the fence": ("finish", " or a.token ~= token", ""),
+    "the exclusive claim": ("claim", " and (not a.holder or a.token == token)", ""),
+    "the invalidation check": ("finish", "kind == 'value' and not a.invalid", "kind == 'value'"),
+    "the cascade": ("cascade", "\n  detach(key)\n", "\n"),
+    "the edges of a value": ("finish", "settle_edges(stores or a.refresh)", ""),
+    "the mark": ("claim", "leave_mark(a.key, a.id, tonumber(a.mark))", ""),
+    "the patience with a suspect": ("check", ">= a.patience", ">= 0"),
+    "a join that is sent twice": ("join", "(not a or a.id == id)", "(not a)"),
+    "the search for a cycle": ("join", "if path then", "if path and #path == 1 then"),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_the_model_catches_a_broken_script(real, breakage):
+    name, sound, broken = BREAKAGES[breakage]
+    source = _SOURCES[name].decode()
+    assert source.count(sound) == 1
+    with pytest.raises(AssertionError):
+        search(real.redis, 500, {**_SOURCES, name: source.replace(sound, broken).encode()}, [Phase.generate])
