@@ -1,0 +1,199 @@
+"""Each rule on small made-up histories: what it reports, what it allows, and what it leaves alone."""
+
+from math import inf
+
+import pytest
+
+from tools.chaos.history import Answer, Attempt, Call, Fault, History, Origin, Run
+from tools.chaos.rules import check
+
+ONE, TWO = "caller-1.1.10", "caller-2.1.20"
+KEY, LOCK = "thread/1", "chaos.thread:1"
+VIOLATION = [""]
+
+
+class Story(History):
+    def attempt(self, name, start, end, outcome="value", *, key=KEY, process=ONE, timeout=inf, ended=None, fence=None):
+        lock = LOCK if key == KEY else key
+        self.attempts[name] = Attempt(lock, start, timeout, ended or end, {outcome} - {None})
+        result = "error" if outcome == "error" else "value"
+        self.runs.append(Run(process, key, name, fence or len(self.attempts), start, end, result))
+        return self
+
+    def call(self, start, end, *origins, operation="get", wait=None, key=KEY, **error):
+        answer = Answer(key, [Origin(*origin) for origin in origins], **error)
+        self.calls.append(Call(TWO, operation, start, end, [LOCK], wait, [answer]))
+        return self
+
+    def fault(self, effect, start, end, target=""):
+        self.faults.append(Fault(effect, effect, target, start, end))
+        return self
+
+    def found(self, rule):
+        """The excuse of each finding; a violation has none."""
+        return [finding.excuse for finding in check(self)[rule]]
+
+
+def test_a_sound_history_has_no_findings():
+    story = Story().attempt("a", 0, 1).call(0, 1.1, (KEY, "a")).call(2, 2.1, operation="invalidate")
+    story.attempt("b", 3, 4).call(2.5, 4.1, (KEY, "b"))
+    assert not any(check(story).values())
+
+
+class TestOverlap:
+    def test_two_runs_of_one_key_at_once(self):
+        assert Story().attempt("a", 0, 2).attempt("b", 1, 3).found("overlap") == VIOLATION
+
+    def test_a_long_run_is_compared_with_each_later_one(self):
+        assert Story().attempt("a", 0, 9).attempt("b", 1, 2).attempt("c", 3, 4).found("overlap") == VIOLATION * 2
+
+    def test_other_keys_may_run_meanwhile(self):
+        assert Story().attempt("a", 0, 2).attempt("b", 1, 3, key="thread/2").found("overlap") == []
+
+    def test_only_the_loss_of_the_earlier_attempt_allows_it(self):
+        assert Story().attempt("a", 0, 2, "lost").attempt("b", 1, 3).found("overlap") == ["holder lost"]
+        assert Story().attempt("a", 0, 2).attempt("b", 1, 3, "lost").found("overlap") == VIOLATION
+
+    def test_a_lost_holder_may_start_its_run_after_its_successor(self):
+        story = Story().attempt("a", 0, 7, "lost").attempt("b", 5, 8)
+        story.runs[0].start = 6
+        assert story.found("overlap") == ["holder lost"]
+
+    def test_one_attempt_never_runs_twice_at_once_even_if_it_is_lost(self):
+        story = Story().attempt("a", 0, 2, "lost")
+        story.runs.append(Run(TWO, KEY, "a", 1, 1, 3))
+        assert story.found("overlap") == VIOLATION
+
+    @pytest.mark.parametrize(("at", "found"), [(-1, VIOLATION), (0.5, ["data loss"]), (1.5, VIOLATION)])
+    def test_data_loss_allows_it_only_between_the_two(self, at, found):
+        assert Story().attempt("a", 0, 2).attempt("b", 1, 3).fault("wipe", at - 0.1, at).found("overlap") == found
+
+    def test_a_restart_with_the_data_does_not_allow_it(self):
+        assert Story().attempt("a", 0, 2).attempt("b", 1, 3).fault("outage", 0.4, 0.5).found("overlap") == VIOLATION
+
+    def test_a_lock_expires_only_if_its_holder_was_silent(self):
+        story = Story().attempt("a", 0, 20, None).attempt("b", 15, 16)
+        assert story.found("overlap") == VIOLATION
+        assert story.fault("pause", 0, 19, ONE).found("overlap") == ["holder lost"]
+
+
+class TestFence:
+    def test_a_value_from_a_lost_holder(self):
+        story = Story().attempt("a", 0, 5, "lost", ended=4).call(6, 7, (KEY, "a"))
+        assert story.found("fence") == VIOLATION
+        assert story.fault("failover", 4.1, 4.5).found("fence") == ["failover"]
+
+    def test_a_fence_that_does_not_rise(self):
+        assert Story().attempt("a", 0, 1, fence=7).attempt("b", 2, 3, fence=7).found("fence") == VIOLATION
+
+
+class TestFalseLoss:
+    @pytest.mark.parametrize(
+        ("fault", "found"),
+        [
+            (("death", 8, 8, ONE), []),
+            (("pause", 5, 9.5, ONE), []),
+            (("outage", 8.5, 10, "caller-1"), []),
+            (("outage", 8.5, 10, "caller-2"), VIOLATION),
+            (("pause", 5, 9.5, "caller-1.1.1"), VIOLATION),
+            (("outage", 9, 9.1, "caller-1"), VIOLATION),
+            (("pause", 0, 4, ONE), VIOLATION),
+        ],
+    )
+    def test_a_loss_needs_a_recent_cause_of_some_length_in_that_process(self, fault, found):
+        assert Story().attempt("a", 0, 11, "lost", ended=10).fault(*fault).found("false_loss") == found
+
+
+class TestInvalidation:
+    def invalidated(self, key=KEY, **error):
+        return Story().attempt("a", 0, 5, key=key).call(1, 2, operation="invalidate", key=key, **error)
+
+    def test_a_later_call_gets_the_old_value(self):
+        assert self.invalidated().call(3, 6, (KEY, "a")).found("invalidation") == VIOLATION
+
+    def test_a_value_built_on_the_old_one(self):
+        story = self.invalidated().attempt("p", 6, 7, key="parent/1")
+        assert story.call(6, 8, ("parent/1", "p"), (KEY, "a"), key="parent/1").found("invalidation") == VIOLATION
+
+    def test_a_call_that_began_before_it_returned_may(self):
+        assert self.invalidated().call(1.5, 6, (KEY, "a")).found("invalidation") == []
+
+    def test_an_attempt_that_began_during_it_is_in_doubt(self):
+        story = Story().call(1, 2, operation="invalidate").attempt("a", 1.5, 5)
+        assert story.call(3, 6, (KEY, "a")).found("invalidation") == []
+
+    def test_one_that_failed_promises_nothing(self):
+        assert self.invalidated(error="BrokerUnavailableError").call(3, 6, (KEY, "a")).found("invalidation") == []
+
+    @pytest.mark.parametrize(("effect", "found"), [("failover", ["failover"]), ("wipe", VIOLATION)])
+    def test_only_a_failover_can_undo_it(self, effect, found):
+        assert self.invalidated().fault(effect, 2.1, 2.5).call(3, 6, (KEY, "a")).found("invalidation") == found
+
+    @pytest.mark.parametrize(("start", "found"), [(4.9, ["local cache"]), (5.1, VIOLATION)])
+    def test_a_local_cache_may_lag_for_three_seconds(self, start, found):
+        key = "cached/1"
+        assert self.invalidated(key).call(start, 6, (key, "a"), key=key).found("invalidation") == found
+
+
+@pytest.mark.parametrize("error", ["ResolverFailed", "AttemptLostError"])
+@pytest.mark.parametrize(("start", "found"), [(0.9, []), (1.1, VIOLATION)])
+def test_a_failure_reaches_only_calls_that_began_before_it(error, start, found):
+    assert Story().attempt("a", 0, 1, "error").call(start, 2, error=error, attempt="a").found("cached_failure") == found
+
+
+@pytest.mark.parametrize("origin", [("thread/2", "other"), (KEY, "other"), (KEY, "failed"), (KEY, "unknown")])
+def test_a_value_that_no_run_of_the_key_returned(origin):
+    story = Story().attempt("other", 0, 1, key="thread/2").attempt("failed", 0, 1, "error")
+    assert story.call(2, 3, origin).found("wrong_value") == VIOLATION
+
+
+class TestToolTwice:
+    def twice(self, again):
+        return Story().attempt("a", 0, 1, "lost", key="tool/1").attempt("b", again, again + 1, key="tool/1")
+
+    def test_not_even_after_its_holder_was_lost(self):
+        assert self.twice(3).found("tool_twice") == VIOLATION
+
+    def test_unless_redis_no_longer_has_its_record(self):
+        assert self.twice(3).fault("wipe", 1, 2).found("tool_twice") == ["data loss"]
+        assert self.twice(16).found("tool_twice") == ["record expired"]
+
+
+class TestOverstay:
+    def test_past_its_wait_whatever_the_network_does(self):
+        story = Story().attempt("a", 0, 9).call(0, 3, wait=1).fault("outage", 0, 3)
+        assert story.found("overstay") == VIOLATION
+
+    @pytest.mark.parametrize(("paused", "found"), [(TWO, []), (ONE, VIOLATION)])
+    def test_only_its_own_pause_is_not_counted(self, paused, found):
+        assert Story().call(0, 3, wait=1).fault("pause", 0.5, 2.5, paused).found("overstay") == found
+
+    @pytest.mark.parametrize(("timeout", "found"), [(1, VIOLATION), (5, [])])
+    def test_past_the_deadline(self, timeout, found):
+        assert Story().attempt("a", 0, 5, timeout=timeout).call(0, 5).found("overstay") == found
+
+    def test_past_the_end_of_the_attempt(self):
+        assert Story().attempt("a", 0, 1).call(0, 5).found("overstay") == VIOLATION
+
+    def test_for_a_dead_holder(self):
+        story = Story().attempt("a", 0, 1, "lost", ended=9).fault("death", 1, 1, ONE)
+        assert story.call(0, 9).found("overstay") == VIOLATION
+
+    @pytest.mark.parametrize(("end", "found"), [(5, []), (20, VIOLATION)])
+    def test_an_outage_holds_a_call_for_a_bounded_time(self, end, found):
+        assert Story().fault("outage", 0, 30).call(0, end).found("overstay") == found
+
+    def test_a_call_that_never_returns_unless_its_process_was_killed(self):
+        story = Story().call(0, inf)
+        assert story.found("overstay") == []
+        story.survivors[TWO] = 30
+        assert story.found("overstay") == VIOLATION
+
+
+def test_a_crash_or_an_error_that_the_workload_cannot_cause():
+    story = Story(crashes=["Internal error"]).call(0, 1, error="CycleError").call(0, 1, error="WaitTimeoutError")
+    assert story.found("unexpected") == VIOLATION * 2
+
+
+def test_something_left_behind():
+    assert Story(leftovers=["the key a:x"]).found("left_behind") == VIOLATION

@@ -1,0 +1,1 @@
+"""Real processes and a real Redis under random calls and faults, and a checker of their history."""

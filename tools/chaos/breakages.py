@@ -1,0 +1,36 @@
+"""Deliberate bugs, to show that the checker can fail. Each edits a script's source in one process's memory."""
+
+from hashlib import sha1
+from typing import NamedTuple
+
+from resolvent import _store
+
+
+class Breakage(NamedTuple):
+    script: str
+    sound: bytes
+    broken: bytes
+    rule: str  # that must catch it
+
+
+_UNFENCED = b"""
+a = a or {key = key, name = P .. 'a:' .. key, holder = inbox, inboxes = inbox, deadline = NEVER}
+a.id = id
+if false then"""
+
+BREAKAGES = {
+    "fence": Breakage("finish", b"if not a or a.id ~= id or a.token ~= token then", _UNFENCED, "fence"),
+    "claim": Breakage("claim", b"(not a.holder or a.token == token)", b"true", "overlap"),
+    "invalidation": Breakage("finish", b"kind == 'value' and not a.invalid", b"kind == 'value'", "invalidation"),
+}
+
+
+def apply(name: str) -> None:
+    """Call it before the broker's first use."""
+    script, sound, broken, _ = BREAKAGES[name]
+    source = _store.SCRIPTS[_store._SHAS[script]]
+    if source.count(sound) != 1:
+        raise LookupError(f"{script}.lua no longer says {sound.decode()!r} once. Update the breakage {name!r}.")
+    source = source.replace(sound, broken)
+    _store._SHAS[script] = sha1(source, usedforsecurity=False).hexdigest().encode()
+    _store.SCRIPTS[_store._SHAS[script]] = source

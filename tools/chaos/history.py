@@ -1,0 +1,145 @@
+"""What happened in a run, put together from the journals. Times are on one monotonic clock.
+
+A `key` is the workload's name for one, such as "queued/17"; a `lock` is its name in Redis. A process is named
+"LINK.GENERATION.PID", where LINK is its own path through the network.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import inf
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+HARNESS = "harness"
+
+Effect = Literal["none", "pause", "outage", "death", "retirement", "wipe", "failover"]
+
+
+class Origin(NamedTuple):
+    key: str
+    attempt: str
+
+
+@dataclass(slots=True)
+class Answer:
+    """A call's outcome for one key. A value names the attempt that made it, then those that it was built on."""
+
+    key: str
+    origins: list[Origin] = field(default_factory=list)
+    error: str = ""
+    attempt: str | None = None  # that the error names
+    message: str = ""
+
+
+@dataclass(slots=True)
+class Call:
+    """`start` was read before the call began and `end` after it returned."""
+
+    process: str
+    operation: str
+    start: float
+    end: float = inf
+    locks: list[str] = field(default_factory=list)
+    wait: float | None = None
+    answers: list[Answer] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Run:
+    """A resolver's function, from inside. If its process was killed, `end` is that process's last sign of life."""
+
+    process: str
+    key: str
+    attempt: str
+    fence: int
+    start: float
+    end: float = inf
+    result: str = ""
+
+
+@dataclass(slots=True)
+class Attempt:
+    """As the witness saw it in Redis, so each time is a little later than the truth."""
+
+    lock: str
+    begun: float
+    timeout: float = inf
+    ended: float = inf
+    outcomes: set[str] = field(default_factory=set)  # several only where a failover brought it back
+
+
+@dataclass(slots=True)
+class Fault:
+    """It touches the processes whose names start with `target`. Redis loses data at a wipe's or failover's `end`."""
+
+    kind: str
+    effect: Effect
+    target: str
+    start: float
+    end: float
+
+
+@dataclass
+class History:
+    calls: list[Call] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    attempts: dict[str, Attempt] = field(default_factory=dict)  # by id, in the order in which they began
+    faults: list[Fault] = field(default_factory=list)
+    pauses: list[Fault] = field(default_factory=list)  # measured, not injected
+    survivors: dict[str, float] = field(default_factory=dict)  # when each caller that lived to the end gave up waiting
+    crashes: list[str] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "History":
+        history = cls()
+        for path in sorted(folder.glob("*.jsonl")):
+            history._add(path.stem, _records(path))
+        return history
+
+    def _add(self, process: str, records: Iterator[dict[str, Any]]) -> None:
+        calls: dict[int, Call] = {}
+        runs: dict[int, Run] = {}
+        at = 0.0
+        for r in records:
+            at = r["at"]
+            match r["record"]:
+                case "call":
+                    calls[r["id"]] = Call(process, r["operation"], at, locks=r["locks"], wait=r["wait"])
+                    self.calls.append(calls[r["id"]])
+                case "return":
+                    call = calls.pop(r["id"])
+                    call.end, call.answers = at, [_answer(**answer) for answer in r["answers"]]
+                case "run":
+                    runs[r["id"]] = Run(process, r["key"], r["attempt"], r["fence"], at)
+                    self.runs.append(runs[r["id"]])
+                case "ran":
+                    run = runs.pop(r["id"])
+                    run.end, run.result = at, r["result"]
+                case "begun":
+                    self.attempts[r["attempt"]] = Attempt(r["lock"], at, r["timeout"])
+                case "ended" if attempt := self.attempts.get(r["attempt"]):
+                    attempt.ended = at
+                    attempt.outcomes.add(r["outcome"])
+                case "fault":
+                    self.faults.append(Fault(r["kind"], r["effect"], r["target"], r["since"], at))
+                case "pause":  # every connection goes through the harness, so its pauses are everybody's
+                    self.pauses.append(Fault("pause", "pause", "" if process == HARNESS else process, r["since"], at))
+                case "survived":
+                    self.survivors[process] = at
+                case "crash":
+                    self.crashes.append(f"{process}: {r['message']}")
+                case "leftover":
+                    self.leftovers.append(f"{process}: {r['message']}")
+        for run in runs.values():
+            run.end = at
+
+
+def _records(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open() as lines:
+        yield from (json.loads(line) for line in lines if line.endswith("\n"))
+
+
+def _answer(key: str, value: str = "", **error: Any) -> Answer:
+    return Answer(key, [Origin(*origin.split("@")) for origin in value.split()], **error)

@@ -1,0 +1,199 @@
+"""The checker. Each rule reads a history and yields findings; one with an `excuse` is what the guarantees allow.
+
+A rule may miss a violation that the clock cannot prove, but it never reports one that the history leaves in doubt.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from math import inf
+from typing import NamedTuple
+
+from resolvent._local import MAX_SILENCE
+from resolvent._operations import FIRST_ANSWER
+from tools.chaos.evidence import OUTAGES, Evidence, Span, Spans, kind_of
+from tools.chaos.history import HARNESS, Call, History
+from tools.chaos.settings import LEASE, LOCAL, LOST_AFTER, SOCKET_TIMEOUT, TOOL, TOOL_TTL
+
+SLACK = 1.5  # for scheduling delays that are each too short to be recorded as a pause
+GIVE_UP = 6 * SOCKET_TIMEOUT  # of one outage: a command may queue behind another, and each may ask the sentinel
+
+EXPECTED_ERRORS = {
+    *("ResolverFailed", "ToolFailed", "CancelledError"),
+    *("ResolutionTimeoutError", "StillRunningError", "WaitTimeoutError"),
+    *("AttemptLostError", "AttemptInterruptedError", "BrokerUnavailableError"),
+}
+
+
+class Finding(NamedTuple):
+    message: str
+    excuse: str = ""
+
+
+Findings = Iterator[Finding]
+
+
+def overlap(evidence: Evidence) -> Findings:
+    """No two runs of a key overlap, unless the first one's holder was lost or Redis lost the lock."""
+    for key, runs in evidence.runs_by_key.items():
+        going = runs[:1]
+        for run in runs[1:]:
+            going = [other for other in going if other.end > run.start]
+            for other in going:
+                first = min(other, run, key=lambda run: evidence.attempt(run.attempt).begun)
+                lost = other.attempt != run.attempt and evidence.lost(first)
+                excuse = "holder lost" if lost else evidence.data_lost(evidence.begun(first.attempt), run.start)
+                yield Finding(f"{key}: {run} started while {other.attempt} ran in {other.process}", excuse)
+            going.append(run)
+
+
+def fence(evidence: Evidence) -> Findings:
+    """No value comes from a holder that was declared lost, and .fence rises with every attempt."""
+    for call, answer in evidence.answers():
+        for origin in answer.origins[:1]:
+            if "lost" in (attempt := evidence.attempt(origin.attempt)).outcomes:
+                excuse = evidence.data_lost(attempt.begun, max(attempt.ended, call.end), only="failover")
+                yield Finding(f"{_show(call)} got the value of {origin}, which was lost", excuse)
+    by_attempt = evidence.runs_by_attempt
+    ran = [by_attempt[attempt][0] for attempt in evidence.history.attempts if attempt in by_attempt]
+    for first, second in pairwise(run for run in ran if run.fence):
+        if second.fence <= first.fence:
+            excuse = evidence.data_lost(evidence.begun(first.attempt), evidence.begun(second.attempt))
+            yield Finding(f"{second} began after {first}, with no higher fence", excuse)
+
+
+def false_loss(evidence: Evidence) -> Findings:
+    """A holder is lost only if something kept it from Redis in the time before the verdict."""
+    for attempt_id, runs in evidence.runs_by_attempt.items():
+        attempt = evidence.attempt(attempt_id)
+        if "lost" not in attempt.outcomes or any(evidence.since(run.process, "death") < attempt.ended for run in runs):
+            continue
+        start = max(attempt.begun, attempt.ended - LEASE - LOST_AFTER) - SLACK
+        troubles = (evidence.suffered(run.process, "pause", "retirement", *OUTAGES) for run in runs)
+        if all(trouble.length(start, attempt.ended) < LOST_AFTER / 2 for trouble in troubles):
+            excuse = evidence.data_lost(attempt.begun, attempt.ended, only="failover")  # its end was forgotten
+            yield Finding(f"{runs[-1]} was declared lost at {attempt.ended:.3f}, in good health", excuse)
+
+
+def invalidation(evidence: Evidence) -> Findings:
+    """A call that begins after an invalidation gets no value from an attempt before it, nor one built on that."""
+    done: dict[str, list[Span]] = defaultdict(list)
+    for call, answer in evidence.answers():
+        if call.operation == "invalidate" and not answer.error:
+            done[answer.key].append((call.end, call.start))
+    ends = {key: sorted(end for end, _ in spans) for key, spans in done.items()}
+    latest = {key: list(accumulate((start for _, start in sorted(spans)), max)) for key, spans in done.items()}
+
+    def last_before(key: str, moment: float) -> float:
+        count = bisect_left(ends.get(key, []), moment)
+        return latest[key][count - 1] if count else -inf
+
+    for call, answer in evidence.answers():
+        for key, attempt in answer.origins:
+            if (begun := evidence.begun(attempt)) < (invalidated := last_before(key, call.start)):
+                excuse = evidence.data_lost(invalidated, call.end, only="failover")
+                if kind_of(answer.key) == LOCAL and begun >= last_before(key, call.start - MAX_SILENCE):
+                    excuse = "local cache"
+                message = f"{_show(call)} got {answer.origins}, but {key} was invalidated at {invalidated:.3f}"
+                yield Finding(f"{message} and {attempt} began by {begun:.3f}", excuse)
+
+
+def cached_failure(evidence: Evidence) -> Findings:
+    """No call gets the failure, or the loss, of an attempt that had ended before the call began."""
+    for call, answer in evidence.answers():
+        attempt = evidence.attempt(answer.attempt)
+        if answer.error in ("ResolverFailed", "AttemptLostError") and attempt.ended < call.start:
+            excuse = evidence.data_lost(attempt.begun, call.end, only="failover")
+            yield Finding(f"{_show(call)} got {answer}, which ended by {attempt.ended:.3f}", excuse)
+
+
+def wrong_value(evidence: Evidence) -> Findings:
+    """Every value was returned by a run of the key that was asked for."""
+    for call, answer in evidence.answers():
+        if answer.origins:
+            key, attempt = answer.origins[0]
+            runs = evidence.runs_by_attempt.get(attempt, ())
+            if key != answer.key or not any(run.key == key and run.result == "value" for run in runs):
+                yield Finding(f"{_show(call)} got {answer}, which no run of that key returned")
+
+
+def tool_twice(evidence: Evidence) -> Findings:
+    """A tool call runs at most once for as long as Redis has its record."""
+    for key, runs in evidence.runs_by_key.items():
+        for first, second in pairwise(runs if kind_of(key) == TOOL else ()):
+            begun, again = sorted((evidence.begun(first.attempt), evidence.begun(second.attempt)))
+            unseen = evidence.suffered(HARNESS, "pause").length(begun - TOOL_TTL, begun)
+            expired = again - begun + unseen > TOOL_TTL - SLACK
+            excuse = evidence.data_lost(begun, second.start) or "record expired" * expired
+            yield Finding(f"{key} ran twice: {first} and {second}", excuse)
+
+
+def overstay(evidence: Evidence) -> Findings:
+    """A call stays no longer than its wait, and only while an attempt on its key is within its deadline."""
+    in_flight = _in_flight(evidence)
+    for call in evidence.history.calls:
+        end = call.end if call.end < inf else evidence.history.survivors.get(call.process, call.start)
+        if end - call.start < SLACK:
+            continue
+        pauses = evidence.suffered(call.process, "pause")
+        stayed = end - call.start - pauses.length(call.start, end)
+        if call.wait is not None and stayed > max(call.wait, FIRST_ANSWER) + SLACK:
+            yield Finding(f"{_show(call)} stayed {stayed:.1f} s with a wait of {call.wait:.2f} s")
+            continue
+        reasons = pauses.within(call.start, end)
+        for first, last in _outages(evidence, call.process, call.start, end):
+            reasons.append((first, min(last, first + GIVE_UP)))
+        for lock in call.locks:
+            reasons += in_flight.get((lock, ""), Spans(())).within(call.start, end)
+            reasons += in_flight.get((lock, call.process), Spans(())).within(call.start, end)
+        if (idle := end - call.start - Spans(reasons).length(call.start, end)) > LOST_AFTER + SLACK:
+            yield Finding(f"{_show(call)} stayed {idle:.1f} s with nothing to wait for")
+
+
+def _outages(evidence: Evidence, process: str, start: float, end: float) -> Iterator[Span]:
+    for fault in evidence.history.faults:
+        if fault.effect in OUTAGES and process.startswith(fault.target) and fault.start < end and fault.end > start:
+            yield max(fault.start, start), fault.end
+
+
+def _in_flight(evidence: Evidence) -> dict[tuple[str, str], Spans]:
+    """When there was something to wait for: by lock for any process (""), and by lock and process."""
+    spans: dict[tuple[str, str], list[Span]] = defaultdict(list)
+    for attempt_id, attempt in evidence.history.attempts.items():
+        lock, runs = evidence.lock(attempt), evidence.runs_by_attempt.get(attempt_id, ())
+        died = max((evidence.since(run.process, "death") for run in runs), default=inf)
+        end = min(attempt.ended, attempt.begun + attempt.timeout, evidence.forgotten_at(attempt))
+        spans[lock, ""].append((attempt.begun, min(end, died + LEASE + LOST_AFTER)))
+        for run in runs if attempt.timeout == inf else ():  # on the calling thread, which stays even if it is lost
+            spans[lock, run.process].append((run.start, run.end))
+    return {name: Spans(each) for name, each in spans.items()}
+
+
+def unexpected(evidence: Evidence) -> Findings:
+    """No process crashes or logs an error, and calls fail only in the ways that the workload can cause."""
+    yield from map(Finding, evidence.history.crashes)
+    for call, answer in evidence.answers():
+        if answer.error and answer.error not in EXPECTED_ERRORS:
+            yield Finding(f"{_show(call)} got {answer}")
+
+
+def left_behind(evidence: Evidence) -> Findings:
+    """Once all is quiet, no key, job, subscription or thread remains."""
+    yield from map(Finding, evidence.history.leftovers)
+
+
+def _show(call: Call) -> str:
+    return f"{call.operation} in {call.process} ({call.start:.3f} to {call.end:.3f}) of {' '.join(call.locks)}"
+
+
+RULES: tuple[Callable[[Evidence], Findings], ...] = (
+    *(overlap, fence, false_loss, invalidation, cached_failure),
+    *(wrong_value, tool_twice, overstay, unexpected, left_behind),
+)
+
+
+def check(history: History) -> dict[str, list[Finding]]:
+    """The findings of each rule, by its name."""
+    evidence = Evidence(history)
+    return {rule.__name__: list(rule(evidence)) for rule in RULES}

@@ -1,0 +1,78 @@
+"""One run, from starting the servers to the history."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.chaos import faults, leftovers, rules
+from tools.chaos.breakages import BREAKAGES
+from tools.chaos.history import HARNESS, History
+from tools.chaos.journal import Journal
+from tools.chaos.processes import HarnessError, Processes
+from tools.chaos.world import World
+
+
+@dataclass(frozen=True)
+class Options:
+    seconds: float
+    seed: int
+    rate: float = 1.25  # faults a second
+    faults: Sequence[str] = tuple(faults.FAULTS)
+    breakage: str | None = None  # the run then ends as soon as it is caught
+    trace: bool = False
+
+
+def run(options: Options, folder: Path) -> History:
+    with ExitStack() as stack:
+        processes = stack.enter_context(Processes(folder))
+        journal = stack.enter_context(closing(Journal(folder / f"{HARNESS}.jsonl")))
+        trace = stack.enter_context((folder / "redis.trace").open("wb")) if options.trace else None
+        try:
+            asyncio.run(_run(World(processes, journal, trace), options, folder))
+        except* HarnessError as errors:
+            raise errors.exceptions[0] from None
+    history = History.read(folder)
+    if not history.attempts or not any(answer.origins for call in history.calls for answer in call.answers):
+        raise HarnessError("No call got a value, or the witness saw no attempt, so there is nothing to check.")
+    return history
+
+
+async def _run(world: World, options: Options, folder: Path) -> None:
+    with closing(world):
+        await world.start({"CHAOS_SEED": str(options.seed), "CHAOS_BREAK": options.breakage or "", "CHAOS_RECORD": "1"})
+        done = asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(faults.inject(world, random.Random(options.seed), options.faults, options.rate, done))
+            if options.breakage:
+                await _until_caught(BREAKAGES[options.breakage].rule, options.seconds, folder)
+            else:
+                await asyncio.sleep(options.seconds)
+            done.set()
+        if not options.breakage:
+            await _wind_down(world)
+        await world.close_redis()
+
+
+async def _until_caught(rule: str, seconds: float, folder: Path) -> None:
+    """Journals that are still growing may lack the record that excuses a finding, so it must be seen twice."""
+    until, seen = time.monotonic() + seconds, set[rules.Finding]()
+    while time.monotonic() < until:
+        await asyncio.sleep(1)
+        findings = (await asyncio.to_thread(lambda: rules.check(History.read(folder))))[rule]
+        before, seen = seen, {finding for finding in findings if not finding.excuse}
+        if before & seen:
+            return
+
+
+async def _wind_down(world: World) -> None:
+    master = world.servers.master
+    await world.fleet.stop_calling()
+    left = await leftovers.keys_left(master)
+    for complaint in await world.fleet.stop():
+        world.journal.write("crash", message=complaint)
+    for message in left + await leftovers.clients_left(master):
+        world.journal.write("leftover", message=message)

@@ -1,0 +1,116 @@
+"""A Redis master, its replica and a sentinel, on loopback."""
+
+import asyncio
+import signal
+from contextlib import suppress
+from typing import Any
+
+import redis.asyncio
+
+from resolvent_workers._private_server import find_server, free_port
+from tools.chaos.processes import PATIENCE, HarnessError, Process, Processes, exited, until
+from tools.chaos.settings import SERVICE
+
+# The sentinel fails over only when it is told to: on a busy machine it would otherwise do so unseen.
+_SENTINEL = """
+port {port}
+bind 127.0.0.1
+dir "{folder}"
+sentinel monitor {service} 127.0.0.1 {master} 1
+sentinel down-after-milliseconds {service} 600000
+sentinel failover-timeout {service} 20000
+sentinel known-replica {service} 127.0.0.1 {replica}
+"""
+
+
+class Server:
+    def __init__(self, processes: Processes, name: str) -> None:
+        if not (program := find_server()):
+            raise HarnessError("This needs redis-server or valkey-server on PATH (apt-get install redis-server).")
+        self.name = name
+        self.port = free_port()
+        self.process: Process
+        self._program = program
+        self._processes = processes
+
+    async def __call__(self, *command: str | int) -> Any:
+        url = f"redis://127.0.0.1:{self.port}?protocol=2&socket_timeout={PATIENCE}"
+        async with redis.asyncio.from_url(url, decode_responses=True) as client:
+            return await client.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    async def start(self, *options: str) -> None:
+        await self.launch(
+            *("--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(self._processes.folder)),
+            *("--dbfilename", f"{self.name}.rdb", "--save", "", "--repl-diskless-sync-delay", "0", *options),
+        )
+
+    async def launch(self, *arguments: str) -> None:
+        async def answers() -> object:
+            if self.process.poll() is not None:
+                raise HarnessError(f"{self.name} did not start:\n{self._processes.output(self.name)}")
+            with suppress(redis.RedisError):
+                return await self("PING")
+            return False
+
+        self.process = self._processes.start(self.name, [self._program, *arguments])
+        await until(answers, f"{self.name} to start")
+
+    async def kill(self, *, keep_data: bool = False) -> None:
+        if keep_data:
+            await until(self._saved, f"{self.name} to save")
+        self.process.kill()
+        await exited(self.process)
+        if not keep_data:
+            (self._processes.folder / f"{self.name}.rdb").unlink(missing_ok=True)
+
+    async def _saved(self) -> object:
+        with suppress(redis.ResponseError):  # it is saving for its replica
+            return await self("SAVE")
+        return False
+
+
+class Servers:
+    def __init__(self, processes: Processes) -> None:
+        self.master, self.replica, self.sentinel = (Server(processes, name) for name in ("one", "two", "sentinel"))
+        self._folder = processes.folder
+
+    async def start(self) -> None:
+        await self.master.start()
+        await self._start_replica()
+        ports = {"port": self.sentinel.port, "master": self.master.port, "replica": self.replica.port}
+        configuration = self._folder / "sentinel.conf"
+        configuration.write_text(_SENTINEL.format(folder=self._folder, service=SERVICE, **ports))
+        await self.sentinel.launch(str(configuration), "--sentinel")
+
+    async def _start_replica(self) -> None:
+        await self.replica.start("--replicaof", "127.0.0.1", str(self.master.port))
+
+    async def cut_off_replica(self, seconds: float) -> None:
+        """Replication is asynchronous: what the master does from here on, a failover loses."""
+
+        async def in_step() -> bool:
+            ours, theirs = await self.master("INFO", "replication"), await self.replica("INFO", "replication")
+            return bool(theirs.get("master_link_status") == "up" and theirs["master_replid"] == ours["master_replid"])
+
+        await until(in_step, "the replica to catch up")
+        self.replica.process.send_signal(signal.SIGSTOP)
+        await self.master("CLIENT", "KILL", "TYPE", "replica")
+        await asyncio.sleep(seconds)
+
+    async def fail_over(self) -> None:
+        """The master dies, the sentinel promotes the replica, and the old master comes back as the replica."""
+
+        async def promoted() -> bool:
+            masters = await self.sentinel("SENTINEL", "MASTER", SERVICE)
+            master = dict(zip(masters[::2], masters[1::2], strict=True))
+            if master["port"] == str(self.replica.port):
+                return True
+            with suppress(redis.ResponseError):  # it is under way, or the sentinel has yet to hear from the replica
+                await self.sentinel("SENTINEL", "FAILOVER", SERVICE)
+            return False
+
+        await self.master.kill()
+        self.replica.process.send_signal(signal.SIGCONT)
+        await until(promoted, "the sentinel to promote the replica")
+        self.master, self.replica = self.replica, self.master
+        await self._start_replica()

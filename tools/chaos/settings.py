@@ -1,0 +1,17 @@
+"""What the workload and its checker agree on. Durations are seconds."""
+
+NAMESPACE = "chaos"
+PREFIX = f"resolvent:{{{NAMESPACE}}}:"
+QUEUE = "chaos"
+SERVICE = "chaos"  # the master's name at the sentinel
+
+LEASE = 3.0
+LOST_AFTER = 1.0
+SOCKET_TIMEOUT = 1.0
+
+TOOL = "tool"  # the kind of key that is a tool call
+TOOL_TTL = 15.0
+LOCAL = "cached"  # the kind of key that has local=True
+
+PULSE = 0.025  # how often a process looks at the clock
+PAUSE = 0.1  # a longer gap between two looks is a pause

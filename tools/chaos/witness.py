@@ -1,0 +1,86 @@
+"""Redis's own account of when each attempt began and how it ended, overheard with MONITOR.
+
+It tells the checker which holders were declared lost, without taking any client's word for it.
+"""
+
+import asyncio
+import os
+import re
+import time
+from math import inf
+from typing import BinaryIO
+
+from resolvent._durations import NEVER
+from tools.chaos.journal import Journal
+from tools.chaos.processes import PATIENCE
+from tools.chaos.settings import PAUSE, PREFIX
+
+_NAME = re.escape(PREFIX).encode()
+_BEGUN = re.compile(
+    rb'lua\] "HSET" "%ba:(\S+)" "id" "(\w+)" [^\n]*?"began" "(\d+)" "deadline" "(\d+)"' % _NAME,
+)
+_ENDED = re.compile(rb'lua\] "SET" "%bo:(\w+)" "\w+ (value|error|timeout|interrupted|lost) ' % _NAME)
+
+
+class Witness:
+    def __init__(self, journal: Journal, trace: BinaryIO | None) -> None:
+        """`trace` gets every command that Redis runs."""
+        self._journal = journal
+        self._trace = trace
+        self._port = 0
+        self._tasks: list[asyncio.Task[None]] = []
+        self._marks: dict[bytes, asyncio.Event] = {}
+
+    async def attach(self, port: int) -> None:
+        self._port = port
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"MONITOR\r\n")
+        await reader.readline()
+        self._tasks = [asyncio.create_task(self._listen(reader, writer)), asyncio.create_task(self._probe())]
+
+    async def detach(self) -> None:
+        """Once it has heard everything that Redis has run so far."""
+        _, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        for _ in range(2):  # the second comes after whatever Redis had read along with the first
+            mark = os.urandom(8).hex().encode()
+            self._marks = {mark: asyncio.Event()}
+            writer.write(b"ECHO %b\r\n" % mark)
+            await asyncio.wait_for(self._marks[mark].wait(), PATIENCE)
+        writer.close()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        rest = b""
+        try:
+            while data := await reader.read(1 << 20):
+                lines, _, rest = (rest + data).rpartition(b"\n")
+                self._hear(lines)
+        finally:
+            writer.close()
+
+    def _hear(self, lines: bytes) -> None:
+        if self._trace:
+            self._trace.write(b"# %.3f\n%b\n" % (time.monotonic(), lines))
+        for lock, attempt, began, deadline in _BEGUN.findall(lines):
+            timeout = inf if int(deadline) >= NEVER else (int(deadline) - int(began)) / 1000
+            self._journal.write("begun", attempt=attempt.decode(), lock=lock.decode(), timeout=timeout)
+        for attempt, outcome in _ENDED.findall(lines):
+            self._journal.write("ended", attempt=attempt.decode(), outcome=outcome.decode())
+        for mark, heard in self._marks.items():
+            if mark in lines:
+                heard.set()
+
+    async def _probe(self) -> None:
+        """A busy machine can pause Redis too."""
+        reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        try:
+            while True:
+                asked = time.monotonic()
+                writer.write(b"PING\r\n")
+                await reader.readline()
+                if time.monotonic() - asked > PAUSE:
+                    self._journal.write("pause", since=asked)
+                await asyncio.sleep(PAUSE / 2)
+        finally:
+            writer.close()
