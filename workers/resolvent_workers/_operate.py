@@ -51,14 +51,7 @@ class Report(NamedTuple):
         if as_json:
             click.echo(json.dumps(self.data))
         else:
-            _console().print(self.shown, crop=False)
-
-
-def _console() -> Console:
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # so that no key is folded on its way to grep
-    return console
+            Console(width=10_000).print(self.shown)  # a key that is folded cannot be copied or searched for
 
 
 def _operates(command: Callable[..., Report | Iterator[Report]]) -> Callable[..., None]:
@@ -99,7 +92,7 @@ def _target(app: str | None, url: str | None, namespace: str | None) -> Target:
 
 
 def _follow(reports: Iterator[Report], as_json: bool) -> None:
-    console = _console()
+    console = Console()
     with suppress(KeyboardInterrupt):
         if as_json or not console.is_terminal:
             for report in reports:

@@ -34,9 +34,9 @@ def show_overview(overview: Overview) -> RenderableType:
     return Group(
         _table(
             f"Attempts in {overview.namespace!r}: {summary}",
-            ("state", "key", "holder", "age", "deadline", "waiting"),
+            ("state", "holder", "age", "deadline", "waiting", "key"),
             (
-                (_state(row), row.key, _holder(row), _span(row.age), _when(row.remaining), row.waiting_processes)
+                (_state(row), _holder(row), _span(row.age), _when(row.remaining), row.waiting_processes, row.key)
                 for row in overview.attempts
             ),
         ),
