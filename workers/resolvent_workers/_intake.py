@@ -17,6 +17,7 @@ import msgpack
 import redis
 
 from resolvent import _jobs
+from resolvent._codec import unpack
 from resolvent._engine import Engine
 from resolvent._link import Command
 from resolvent._threads import join, log, spawn
@@ -190,8 +191,8 @@ def inflate(data: bytes) -> bytes:
 
 def ticket_args(data: bytes) -> list[Any] | None:
     """The arguments of a job whose function is Resolvent's."""
-    with suppress(ValueError, TypeError):
-        function, _, args, _ = msgpack.unpackb(data)
+    with suppress(ValueError, TypeError, msgpack.UnpackException):
+        function, _, args, _ = unpack(data)
         if function == _jobs.FUNCTION and isinstance(args, list):
             return args
     return None

@@ -65,7 +65,7 @@ class Pool:
 
     @property
     def ready(self) -> bool:
-        return sum(child.vitals.phase != Phase.STARTING for child in self._children) >= self._plan.processes
+        return sum(bool(child.vitals.name) for child in self._children) >= self._plan.processes
 
     @property
     def stopping(self) -> bool:

@@ -38,7 +38,7 @@ class Presence:
 
     def stop(self) -> None:
         self._stopped.set()
-        join(self._thread, 0.5)
+        join(self._thread, 1)
 
     def _run(self) -> None:
         beats = 0

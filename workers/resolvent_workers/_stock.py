@@ -16,6 +16,7 @@ from rq.exceptions import NoSuchJobError
 from rq.utils import str_to_date
 
 from resolvent import Broker, ResolventError, _jobs
+from resolvent._codec import unpack
 from resolvent_workers._app import load_app
 from resolvent_workers._intake import SET_ASIDE, Intake, inflate, ticket_args
 from resolvent_workers._slots import Slots
@@ -41,7 +42,7 @@ class Serializer:
 
     @staticmethod
     def loads(data: bytes, /) -> Any:
-        return msgpack.unpackb(data)
+        return unpack(data)
 
 
 class Job(rq.job.Job):

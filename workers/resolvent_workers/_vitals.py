@@ -42,7 +42,7 @@ class Vitals(ctypes.Structure):
         ("deadline", ctypes.c_double),  # the earliest among the resolvers that have not ended
         ("phase", ctypes.c_int),
         ("identity", ctypes.c_char * 512),  # as a holder
-        ("name", ctypes.c_char * 64),  # as an RQ worker
+        ("name", ctypes.c_char * 64),  # as an RQ worker, once it is one
     )
     stop_by: float
     heartbeat: float

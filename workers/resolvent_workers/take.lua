@@ -24,7 +24,7 @@ local function take(id)
   redis.call('HSET', name, 'status', 'started', 'worker_name', worker)
   redis.call('EXPIRE', name, shown)
   -- The job goes before its entry does, so RQ never finds one that it would treat as abandoned.
-  redis.call('ZADD', 'rq:wip:' .. job[1], now + 2 * shown, id .. ':' .. worker)
+  redis.pcall('ZADD', 'rq:wip:' .. job[1], now + 2 * shown, id .. ':' .. worker)
   jobs[#jobs + 1] = {id, job[1], job[2] or ''}
 end
 

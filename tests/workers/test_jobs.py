@@ -1,0 +1,160 @@
+"""Jobs that vanish, wait, end, or are not what they should be."""
+
+import select
+import socket
+import time
+from collections import Counter
+
+import pytest
+
+from resolvent import ResolventError
+from resolvent.testing import in_process_worker
+from resolvent_workers._slots import Slots
+from tests.support import PATIENCE, Gate, background, eventually
+from tests.workers import app
+from tests.workers.support import FLAGS, push_foreign_jobs, tamper_with_queued_jobs
+
+QUEUE = "rq:queue:main"
+
+
+def declare(broker, function=lambda number: number, name="echo"):
+    return broker.resolver(ttl=60, timeout=None, queue="main", name=name)(function)
+
+
+def test_a_job_whose_caller_died_before_enqueueing_is_enqueued_by_a_waiter(real):
+    proxy = real.proxy()
+    proxy.on_request = lambda data: b"" if b"resolvent_workers.perform" in data else data
+    caller = real.child(
+        """
+        from resolvent import Broker
+        Broker().resolver(ttl=60, timeout=None, queue="main", name="echo")(lambda number: number)(7)
+        """,
+        url=proxy.url,
+    )
+    eventually(lambda: real.keys({"a"}))
+    caller.kill()
+    assert not real.redis.keys("rq:job:*")
+    broker = real.broker()
+    with in_process_worker(broker):
+        assert declare(broker).at(7).get(wait=PATIENCE) == 7
+
+
+def empty_the_queue(redis):
+    redis.delete(QUEUE, *redis.keys("rq:job:*"))
+
+
+def die_before_claiming(redis):
+    redis.hset(b"rq:job:" + redis.lpop(QUEUE), "status", "started")
+
+
+@pytest.mark.parametrize("vanish", [empty_the_queue, die_before_claiming])
+def test_a_job_that_vanishes_is_enqueued_again_once_however_many_wait(real, vanish):
+    brokers = [real.broker() for _ in range(3)]
+    calls = [background(declare(broker), 7) for broker in brokers]
+    (first,) = eventually(lambda: real.redis.lrange(QUEUE, 0, -1))
+    vanish(real.redis)
+    (second,) = eventually(lambda: real.redis.lrange(QUEUE, 0, -1))
+    assert second != first
+    assert real.redis.keys("rq:job:*") == [b"rq:job:" + second]
+    with in_process_worker(brokers[0]):
+        assert [call.result(PATIENCE) for call in calls] == [7] * 3
+
+
+def test_a_backlog_breeds_no_duplicates_and_one_warning_names_the_queue_and_the_command(real, caplog):
+    broker, runs = real.broker(), Counter()
+    echo = declare(broker, lambda number: runs.update([number]))
+    call = background(broker.gather, [echo.at(number) for number in range(200)], concurrency=200)
+    eventually(lambda: real.redis.llen(QUEUE) == 200)
+    jobs = real.redis.lrange(QUEUE, 0, -1)
+    until = time.monotonic() + 3  # longer than a job may be missing
+    while time.monotonic() < until:
+        assert real.redis.lrange(QUEUE, 0, -1) == jobs
+        time.sleep(0.1)
+    (warning,) = eventually(lambda: caplog.messages)
+    assert "'main'" in warning and "resolvent worker" in warning
+    with in_process_worker(broker):
+        call.result(PATIENCE)
+    assert runs == Counter(range(200))
+
+
+def test_finished_and_failed_jobs_do_not_pile_up(backend, broker):
+    invert = declare(broker, lambda number: 1 / (number % 2))
+    with in_process_worker(broker):
+        results = broker.gather([invert.at(number) for number in range(20)], return_exceptions=True)
+    assert Counter(map(type, results)) == {float: 10, ZeroDivisionError: 10}
+    eventually(lambda: backend.redis.keys("rq:*") == [b"rq:queues"])
+
+
+def test_what_a_killed_worker_left_in_the_registries_is_tidied_away(real):
+    real.redis.zadd("rq:wip:main", {"gone:killed": 1})
+    real.redis.sadd("rq:workers:main", "rq:worker:killed")
+    with in_process_worker(real.broker(), ["main"]):
+        eventually(lambda: not real.redis.sismember("rq:workers:main", "rq:worker:killed"))
+    assert not real.redis.exists("rq:wip:main")
+
+
+def test_an_unknown_resolver_fails_its_waiters_with_a_message_that_says_so(broker, other):
+    with in_process_worker(other, ["main"]), pytest.raises(ResolventError, match="no registered resolver named 'echo'"):
+        declare(broker)(1)
+
+
+def test_a_job_of_another_namespace_is_left_for_its_own_worker(real, caplog):
+    ours, theirs = real.broker(), real.broker(namespace="theirs")
+    with in_process_worker(ours, ["main"]):
+        call = background(declare(theirs), 7)
+        eventually(lambda: "of the namespace 'theirs'" in caplog.text)
+        with in_process_worker(theirs):
+            assert call.result(PATIENCE) == 7
+
+
+def test_damaged_rq_keys_do_not_stop_a_worker(real):
+    real.redis.set("rq:job:text", "not a hash")
+    real.redis.rpush(QUEUE, "text", "missing")
+    real.redis.set("rq:wip:main", "not a sorted set")
+    broker = real.broker()
+    with in_process_worker(broker):
+        assert declare(broker).at(7).get(wait=PATIENCE) == 7
+
+
+def test_a_worker_takes_no_job_that_it_has_no_slot_for(backend, broker):
+    gate = Gate()
+    slow = declare(broker, lambda number: gate())
+    for number in range(5):
+        slow.at(number).submit()
+    with in_process_worker(broker, concurrency=2):
+        gate.entered(2)
+        assert backend.redis.llen(QUEUE) == 3
+        gate.open()
+        assert sorted(broker.gather([slow.at(number) for number in range(5)])) == [1, 2, 3, 4, 5]
+
+
+def test_a_borrower_that_outlives_its_lender_still_has_a_slot_to_lend():
+    slots = Slots(0)  # draining, or on a stock worker
+    lender = slots.take("a", "main", borrowing=False, then=id)
+    lender.lend()
+    borrower = slots.take("b", "main", borrowing=True, then=id)
+    lender.reclaim()
+    lender.release()
+    assert slots.room(borrowing=True) == 0
+    borrower.lend()
+    assert slots.room(borrowing=True) == 1
+    assert slots.room(borrowing=False) <= 0
+
+
+@pytest.mark.parametrize("command", [["resolvent_workers", "worker"], ["rq.cli", "worker", *FLAGS]])
+def test_nothing_in_a_job_makes_a_worker_call_anything_but_a_resolver(site, command):
+    with socket.create_server(("127.0.0.1", 0)) as webhook:
+        app.pid.at("tampered").submit()
+        tamper_with_queued_jobs(site.redis, f"http://127.0.0.1:{webhook.getsockname()[1]}/")
+        foreign = push_foreign_jobs(site.redis)
+        app.pid.at("last").submit()
+
+        worker = site.start(*command, "main")
+        assert app.pid.at("tampered").get(wait=PATIENCE)
+        assert app.pid.at("last").get(wait=PATIENCE)
+        eventually(lambda: {job.decode() for job in site.redis.zrange("rq:failed:main", 0, -1)} == foreign)
+        eventually(lambda: not site.redis.keys("rq:job:resolvent-*"))
+        assert worker.process.poll() is None
+        assert not select.select([webhook], [], [], 0)[0]
+    assert not app.noted("forbidden")
+    assert all(site.redis.hexists(f"rq:job:{job}", "data") for job in foreign)
