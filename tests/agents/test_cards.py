@@ -9,7 +9,7 @@ from a2a.server.routes import create_agent_card_routes
 from starlette.applications import Starlette
 
 from resolvent import ResolutionTimeoutError
-from resolvent.agents import AgentCard, AgentCardError, AgentCards, AgentSkill
+from resolvent.agents import AgentCard, AgentCardError, AgentCards, AgentSkill, CredentialsError
 from resolvent.testing import in_process_worker
 from tests.agents.loopback import CARD, Served, Site
 from tests.support import Events, Gate, background, eventually
@@ -218,6 +218,28 @@ def test_must_revalidate_forbids_a_stale_card(cards, site):
     site.answer(503)
     with pytest.raises(AgentCardError, match="HTTP 503"):
         until_asked_again(site, lambda: cards.get(site.url))
+
+
+def test_must_revalidate_holds_when_the_agent_is_silent(real, site):
+    gate, broker = Gate(), real.broker()
+    site.answer(headers={"Cache-Control": "max-age=0, must-revalidate"})
+    AgentCards(broker).get(site.url)
+    site.reply = lambda request: gate() and b""
+    with pytest.raises(AgentCardError, match="forbids the use of a stale one"):
+        until_asked_again(site, lambda: AgentCards(broker, timeout=0.2).get(site.url))
+    with pytest.raises(AgentCardError, match="forbids the use of a stale one"):
+        asyncio.run(AgentCards(broker, timeout=0.05, queue="unserved").aget(site.url))
+    gate.open()
+
+
+def test_a_principal_whose_credentials_are_gone_gets_no_stale_card(real, site):
+    users = {"ada": {"X-User": "ada"}}
+    cards = AgentCards(real.broker(), credentials=lambda principal, url: users[principal])
+    site.answer(headers=EXPIRED)
+    cards.get(site.url, principal="ada")
+    users.clear()
+    with pytest.raises(CredentialsError, match="KeyError"):
+        until_asked_again(site, lambda: cards.get(site.url, principal="ada"))
 
 
 def test_a_silent_agent_ends_at_the_deadline(real, site):

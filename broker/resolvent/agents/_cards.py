@@ -1,13 +1,12 @@
 """A2A agent cards, fetched once across the fleet."""
 
-import asyncio
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
-from resolvent import Broker, Duration, Resolution, current_attempt
+from resolvent import Broker, Duration, Resolution, Status, current_attempt
 from resolvent.agents import _cards_http as http
 from resolvent.agents._cards_model import AgentCard, AgentCardError
-from resolvent.agents._credentials import Credentials, Secrets, checked_credentials, look_up
+from resolvent.agents._credentials import Credentials, CredentialsError, Secrets, checked_credentials, look_up
 
 MOMENT = 0.001  # a ttl that stores a card, for its ETag, but lets nobody use it unasked
 
@@ -42,15 +41,19 @@ class AgentCards:
         """The card of the agent at `base_url`, as it is served to `principal`."""
         resolution = self._at(base_url, principal)
         answer = resolution.get(wait=wait)
-        if answer["withdraws"]:
+        if answer.get("withdraws"):
             resolution.invalidate()
+        elif _is_strict(answer.get("reply")):
+            _refuse_stale(resolution.status())
         return _card(answer, resolution.key)
 
     async def aget(self, base_url: str, *, principal: str | None = None, wait: Duration | None = None) -> AgentCard:
         resolution = self._at(base_url, principal)
         answer = await resolution.aget(wait=wait)
-        if answer["withdraws"]:
+        if answer.get("withdraws"):
             await resolution.ainvalidate()
+        elif _is_strict(answer.get("reply")):
+            _refuse_stale(await resolution.astatus())
         return _card(answer, resolution.key)
 
     def invalidate(self, base_url: str, *, principal: str | None = None) -> None:
@@ -66,17 +69,34 @@ class AgentCards:
         return self._fetch.at(http.checked_base_url(base_url), principal)
 
 
-class _Answer(TypedDict):
+class _Answer(TypedDict, total=False):
     """The broker answers a failure with the last good card, so one that must reach the caller travels as a value."""
 
-    reply: http.Reply | None
+    reply: http.Reply
     failure: str
+    of_credentials: bool  # the failure is a CredentialsError
     withdraws: bool  # an earlier card is stored, and must not be served again
 
 
+def _is_strict(reply: http.Reply | None) -> bool:
+    """Whether the agent forbids the use of this card once it is stale."""
+    return reply is not None and bool(http.directives(reply).keys() & {"no-cache", "must-revalidate"})
+
+
+def _refuse_stale(status: Status) -> None:
+    """An attempt that timed out or was lost could not say so in its answer, and the broker has served the old card."""
+    overdue = status.attempt and status.attempt.remaining is not None and status.attempt.remaining <= 0
+    if status.stale in ("refresh_failed", "refresh_timed_out") or (status.stale and overdue):
+        raise AgentCardError(
+            "The card could not be revalidated in time, and its agent forbids the use of a stale one. "
+            "Check the agent and, with a queue, its workers.",
+            key=status.key,
+        )
+
+
 def _card(answer: _Answer, key: str) -> AgentCard:
-    if answer["reply"] is None:
-        raise AgentCardError(answer["failure"], key=key)
+    if "failure" in answer:
+        raise (CredentialsError if answer.get("of_credentials") else AgentCardError)(answer["failure"], key=key)
     return AgentCard(answer["reply"]["raw"])
 
 
@@ -84,17 +104,20 @@ def _card(answer: _Answer, key: str) -> AgentCard:
 class _Fetch:
     """The resolver. It compares by value, so that a broker takes `AgentCards(broker)` any number of times."""
 
-    credentials: Any
+    credentials: Credentials | None
 
     async def __call__(self, base_url: str, principal: str | None) -> _Answer:
         attempt = current_attempt()
         previous: http.Reply | None = (attempt.previous or {}).get("reply")
-        strict = previous is not None and bool(http.directives(previous).keys() & {"no-cache", "must-revalidate"})
-        secrets = Secrets(await look_up(self.credentials, principal, base_url))
         try:
-            # At the deadline the broker would serve the old card, so where that is forbidden, fail just before.
-            async with asyncio.timeout(attempt.remaining * 0.9 if strict and attempt.remaining else None):
-                reply = await http.fetch(base_url, secrets, previous)
+            secrets = Secrets(await look_up(self.credentials, principal, base_url))
+        except CredentialsError as error:
+            if not previous:
+                raise
+            attempt.set_ttl(0)  # the principal may have lost its right to the old card
+            return _Answer(failure=str(error), of_credentials=True)
+        try:
+            reply = await http.fetch(base_url, secrets, previous)
         except http.NoCard as error:
             cause, final = str(error), error.final
         except Exception as error:
@@ -105,10 +128,10 @@ class _Fetch:
                 attempt.set_ttl(0)
             elif (fresh := http.freshness(reply)) is not None:
                 attempt.set_ttl(fresh or MOMENT)
-            return _Answer(reply=reply, failure="", withdraws=bool(previous) and not stores)
+            return _Answer(reply=reply, withdraws=bool(previous) and not stores)
 
         failure = f"Cannot get the card of the agent at {base_url}: {cause}. Check the URL, credentials and agent."
-        if not (previous and (final or strict)):
+        if not (previous and (final or _is_strict(previous))):
             raise AgentCardError(failure, key=attempt.key, attempt_id=attempt.id)
         attempt.set_ttl(0)
-        return _Answer(reply=None, failure=failure, withdraws=final)
+        return _Answer(failure=failure, withdraws=final)

@@ -4,8 +4,9 @@ import asyncio
 import atexit
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 from urllib.parse import urlsplit
 
 from resolvent import Broker, Duration, ResolventError, current_attempt, describe
@@ -33,7 +34,7 @@ class _Listing(TypedDict):
     public: bool  # and stored, so that other principals can use it
 
 
-class MCPTools:
+class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["MCPTools"]):
     """The tools of the MCP server at a URL, or of the one that a command, given as a list, runs on stdio.
 
     `name` stands for the server in Redis, where its URL, command and `env` never go. `timeout` and `queue` are
@@ -120,14 +121,8 @@ class MCPTools:
     async def aclose(self, grace: Duration = 5) -> None:
         await asyncio.to_thread(self.close, grace)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
