@@ -8,6 +8,7 @@ Keys are written by type and content, not with DUMP, which differs between Redis
 
 import json
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def text(data: bytes) -> str:
 def entry(client: Any, key: bytes) -> dict[str, Any]:
     """`ttl` is in milliseconds, and -1 for good."""
     kind = text(client.type(key))
-    readers = {
+    readers: dict[str, Callable[[], object]] = {
         "string": lambda: text(client.get(key)),
         "hash": lambda: {text(name): text(value) for name, value in sorted(client.hgetall(key).items())},
         "list": lambda: [text(item) for item in client.lrange(key, 0, -1)],

@@ -294,7 +294,7 @@ class _Walk:
                 key: Any = self._tree(name, depth)
                 tree[key if key is name else _Key(key)] = self._tree(value, depth)
             except _Refusal as refusal:
-                shown = type(name) is str and (step == ".{}" or _FIELD_LIKE.fullmatch(name))
+                shown = type(name) is str and (name.isidentifier() if step == ".{}" else _FIELD_LIKE.fullmatch(name))
                 refusal.path.append(step.format(name) if shown else f"[<entry {len(tree)}>]")
                 raise
         if self._canonical:

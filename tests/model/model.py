@@ -160,13 +160,18 @@ class Model:
                 parent.used.add(source)
 
     def _path(self, first, last):
-        paths = [[first]]
+        """The shortest way along waits. It brings verdicts, and forgets the waits that it finds are over."""
+        paths, seen = [[first]], {first}
         for path in paths:
             if path[-1] is last:
                 return path
-            for a in path[-1].waits.values():
-                if all(known[-1] is not a for known in paths) and self._current(a.key) is a and self.now < a.deadline:
-                    paths.append([*path, a])
+            for token, a in list(path[-1].waits.items()):
+                if a not in seen:
+                    seen.add(a)
+                    if self._current(a.key) is a and self.now < a.deadline:
+                        paths.append([*path, a])
+                    else:
+                        del path[-1].waits[token]
         return None
 
     def check(self, key, id):

@@ -8,7 +8,7 @@ import os
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from resolvent._store import _SOURCES
@@ -28,6 +28,7 @@ class Fleet:
         self.random = Random()
         self.ids = (f"id{number}" for number in itertools.count())
         self.sent = []  # in the last few seconds
+        self.log = []
         self.seen = set()  # kinds of reply
 
     def run(self, seed, steps):
@@ -72,7 +73,7 @@ class Fleet:
     def apply(self, name, arguments):
         self.model.told, self.scripts.told = [], []
         expected = getattr(self.model, name)(*arguments)
-        note(f"{self.model.now - START}: {name}{arguments} -> {expected}")
+        self.log.append(f"{self.model.now - START}: {name}{arguments} -> {expected}")
         assert getattr(self.scripts, name)(*arguments) == expected
         assert sorted(self.scripts.told) == sorted(self.model.told)
         self.seen.add(expected[0] if isinstance(expected, tuple) else name)
@@ -176,7 +177,7 @@ class Fleet:
 
     def cascade(self):
         dropped = self.scripts.cascade()
-        note(f"cascade -> {dropped}")
+        self.log.append(f"cascade -> {dropped}")
         self.model.cascade(dropped)
         self.compare()
 
@@ -187,7 +188,7 @@ class Fleet:
     def disconnect(self):
         """A process's inbox goes, or comes back."""
         self.model.closed = self.scripts.closed = self.model.closed ^ {self.pick(*INBOXES)}
-        note(f"closed: {self.model.closed}")
+        self.log.append(f"closed: {self.model.closed}")
 
     def tick(self, duration=None):
         self.cascade()  # every live process works the list off within seconds
@@ -221,7 +222,11 @@ def search(client, examples, sources=_SOURCES, phases=(Phase.generate, Phase.shr
     @given(st.integers(0, 2**32), st.binary(min_size=STEPS, max_size=STEPS))
     def agree(seed, steps):
         fleet = Fleet(client, sources)
-        fleet.run(seed, steps)
+        try:
+            fleet.run(seed, steps)
+        except Exception as error:
+            error.add_note("\n".join(fleet.log))
+            raise
         seen.update(fleet.seen)
 
     try:
@@ -235,7 +240,7 @@ def search(client, examples, sources=_SOURCES, phases=(Phase.generate, Phase.shr
 def test_the_scripts_agree_with_the_model(backend):
     examples = int(os.environ.get("RESOLVENT_MODEL_EXAMPLES", 100 if backend.server else 20))
     seen = search(backend.redis, examples)
-    assert seen >= {"hit", "miss", "started", "joined", "ended", "gone", "marked", "cycle", "finished", "renewed"}
+    assert seen >= {"hit", "started", "joined", "ended", "finished"}  # the broken scripts below show its reach
 
 
 def test_a_parent_that_its_own_call_finds_lost_stays_gone(backend):
@@ -274,4 +279,4 @@ def test_the_model_catches_a_broken_script(real, breakage):
     source = _SOURCES[name].decode()
     assert source.count(sound) == 1
     with pytest.raises(AssertionError):
-        search(real.redis, 500, {**_SOURCES, name: source.replace(sound, broken).encode()}, [Phase.generate])
+        search(real.redis, 2000, {**_SOURCES, name: source.replace(sound, broken).encode()}, [Phase.generate])

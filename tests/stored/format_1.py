@@ -162,9 +162,13 @@ class App:
             self.runs.append("report")
             return f"{point.x} on {day}"
 
+        def card() -> str:
+            self.runs.append("card")
+            return "the card"
+
         self.same, self.lengths = same, lengths
         self.rate = rate.at("EUR", 1, 2, bank="ECB")
         self.price = price.at("A-1")
         self.charge = charge.at(7)
         self.report = report.at(Point(4), day=date(2024, 2, 29))
-        self.card = broker.lazy("card", lambda: self.runs.append("card") or "the card", ttl=None)  # type: ignore[func-returns-value]
+        self.card = broker.lazy("card", card, ttl=None)

@@ -65,6 +65,7 @@ def test_every_value_is_found_under_its_key_and_is_equal(app):
         found = app.same.at(value).peek(missing)
         assert found is not missing, f"the key of {name} has changed"
         assert fingerprint(found) == fingerprint(value), name
+        assert app.same.at(found).key == app.same.at(value).key, name  # also what a repr leaves out
 
 
 def test_every_way_to_make_a_key_still_makes_the_same(app):

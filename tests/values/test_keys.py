@@ -65,7 +65,9 @@ def reordered(value):
     if type(value) is dict:
         return {key: reordered(item) for key, item in reversed(value.items())}
     if type(value) is set:
-        return set(list(value)[::-1])
+        items = list(value)
+        items.reverse()
+        return set(items)
     return type(value)(map(reordered, value)) if type(value) in (list, tuple) else value
 
 
@@ -89,13 +91,19 @@ def test_sets_that_iterate_differently_are_one_key():
     assert one.at({"a": [first]}).key == one.at({"a": [second]}).key
 
 
+def unordered(value):
+    if type(value) is dict:
+        return frozenset(map(unordered, value.items()))
+    return (type(value), *map(unordered, value)) if type(value) in (list, tuple) else fingerprint(value)
+
+
 @seeded(60)
 @given(st.lists(values, min_size=2, max_size=5))
 def test_values_that_differ_never_share_a_key(candidates):
     by_key = {}
     for value in candidates:
         first = by_key.setdefault(one.at(value).key, value)
-        assert fingerprint(first) == fingerprint(value) or (first == value and type(first) is type(value))
+        assert unordered(first) == unordered(value)
 
 
 def test_look_alikes_do_not_collide():
