@@ -43,7 +43,7 @@ class Call:
 
     # What a call finds out as it goes; most of them never change.
     flight: "Flight | None" = None
-    run: Run | None = None  # handed to the calling thread
+    run: Run | None = None  # that it started
     answered = False  # a read sent after it began has shown it the attempt
     on_time = False  # it was there before the deadline
     wait = inf
@@ -71,7 +71,8 @@ class Call:
             if run.result is None and not run.holder.engine.forked:
                 self.parent = run
                 self.linked = run.holder.engine.settings.namespace == namespace
-                self.binds = self.linked and current.tracked and request.spec.ttl > 0 and not run.spec.once
+                binding = self.linked and current.tracked and request.spec.ttl > 0 and not run.spec.once
+                self.binds = binding and all(held.key != request.key for held in run.held)
                 self.inline = self.inline and not _stack_is_deep()
 
     @property
@@ -117,7 +118,6 @@ class Flight:
     missed = False  # a bare GET would be wasted
     discard = b""  # the start of a corrupt record
     edge = ""  # the token of a wait-for edge that may be in Redis
-    on_retired: Callable[[], object] | None = None
     down_since = inf
 
     # The attempt, from when a join has found it until it ends.

@@ -5,6 +5,7 @@ arrives at its port, or None if none did. An exception in the wait, such as a ca
 """
 
 import asyncio
+import inspect
 from collections.abc import Callable, Generator, Sequence
 from math import inf
 from queue import Empty, SimpleQueue
@@ -32,18 +33,18 @@ def drive(start: Callable[Concatenate[Port, P], Operation[T]], /, *args: P.args,
     step: Callable[[Any], float] = operation.send
     item: Any = None
     while True:
-        try:
-            until = step(item)
+        try:  # around everything, since Ctrl-C may come between any two steps
+            while True:
+                until = step(item)
+                step = operation.send
+                while type(item := _receive(mailbox, until)) is Run:
+                    item.execute(on_caller=True)
+                    port.running = False
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]
-        step = operation.send
-        try:
-            while type(item := mailbox.get(timeout=_timeout(until))) is Run:
-                item.execute(on_caller=True)
-                port.running = False
-        except Empty:
-            item = None
         except BaseException as error:
+            if inspect.getgeneratorstate(operation) != inspect.GEN_SUSPENDED:
+                raise
             step, item = operation.throw, error
 
 
@@ -70,14 +71,18 @@ async def adrive(start: Callable[Concatenate[Port, P], Operation[T]], /, *args: 
             step, item = operation.throw, error
 
 
-def _timeout(until: float) -> float | None:
-    return None if until == inf else min(max(0.0, until - now()), TIMEOUT_MAX)
+def _receive(mailbox: "SimpleQueue[Any]", until: float) -> Any:
+    try:
+        return mailbox.get(timeout=None if until == inf else min(max(0.0, until - now()), TIMEOUT_MAX))
+    except Empty:
+        return None
 
 
 def exchange(port: Port, engine: "Engine", commands: Sequence[Command], key: str | None = None) -> Operation[list[Any]]:
     """Send commands and return their replies, or raise BrokerUnavailableError."""
     engine.link.send(commands, port.put, direct=port.loop is None)
-    replies: list[Any] = yield inf
+    while not isinstance(replies := (yield inf), list):  # a call may be woken twice
+        pass
     for reply in replies:
         if isinstance(reply, Failure):
             raise reply.error(key)

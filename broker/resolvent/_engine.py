@@ -51,7 +51,7 @@ class Engine:
         self._terms = (milliseconds(settings.lease), milliseconds(settings.lost_after))
         self._in_use = in_use
         self._echoes: dict[bytes, Callable[[], object]] = {}
-        self._next_sweep = now() + _SWEEP_INTERVAL
+        self._next_sweep = now() + 0.25  # soon, for the sake of short-lived processes
         self._closing = threading.Lock()
 
         self.store = Store(settings.namespace)

@@ -36,6 +36,13 @@ class Hooks:
         self.declared: list[Callable[[Any], object]] = []  # called with each new resolver's spec
         self.trace: Callable[[], Mapping[str, str]] = dict  # called in the context of a caller that queues
 
+    def traced(self) -> dict[str, str]:
+        try:
+            return {str(name): str(value) for name, value in self.trace().items()}
+        except Exception:
+            log.exception("The tracing hook raised")
+            return {}
+
     def emit(self, kind: EventKind, key: str, attempt_id: str | None = None, **details: Any) -> None:
         if self.event:
             event = Event(kind, resolver_of(key), key, attempt_id, **details)

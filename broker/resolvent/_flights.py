@@ -13,6 +13,7 @@ works under one lock and leaves its effects to a Turn, which carries them out af
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -38,11 +39,11 @@ SLACK = 0.1  # how long past a deadline a waiter stays for Redis's word
 class Flights:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # never taken twice; `salvage` needs to know its owner
+        self.unwoken: set[Call] = set()
         self.shared: dict[str, Flight] = {}
         self._by_key: dict[str, dict[Flight, None]] = {}
         self._unserved: set[str] = set()
-        self._closed = False
 
     # Entry points
 
@@ -63,31 +64,54 @@ class Flights:
                 self._advance(turn, flight)
             return call.impatient
 
-    def leave(self, calls: Iterable[Call], then: Callable[[], object] | None = None) -> bool:
-        """The callers have gone. True if `then` will be called once Redis has dropped the last one's edge."""
-        pending = False
+    def leave(self, calls: Iterable[Call]) -> None:
+        """The callers have gone."""
         with Turn(self._engine) as turn:
             for call in calls:
                 call.inline = False
-                if call.run and not call.run.taken:
-                    turn.later(self._engine.holder.launch, call.run)
+                if call.run and call.port.running:
+                    turn.later(self._engine.holder.salvage, call.run)
                 if flight := call.flight:
                     call.settled = True
                     self._remove(call)
-                    if pending := bool(flight.edge):
-                        flight.on_retired = then
                     self._advance(turn, flight)
-        return pending
+
+    def salvage(self, calls: Iterable[Call]) -> None:
+        """Ctrl-C, or another signal's exception, may have cut a turn of this thread short at any point.
+
+        Every effect is safe to repeat, so those that others could be waiting for are simply done again.
+        """
+        with suppress(RuntimeError):  # this thread does not hold it
+            self.lock.release()
+        with Turn(self._engine) as turn:
+            for call in self.unwoken.copy():
+                turn.wake(call)
+            for call in calls:
+                if call.run:
+                    turn.later(self._engine.holder.salvage, call.run)
+                flights = self._by_key.get(call.request.key, {})
+                if (shared := self.shared.get(call.request.key)) and shared not in flights:
+                    del self.shared[shared.key]
+                for flight in list(flights):
+                    if flight.read:
+                        turn.send(flight.read)
+                    elif flight.view and flight.local and not self._engine.holder.holds(flight.view.id):
+                        turn.take_back(flight.key, flight.view.id)
+                        flight.forget_attempt()
+                    flight.timer = None
+                    self._advance(turn, flight)
 
     def replied(self, reads: Sequence[Read], replies: list[Any]) -> None:
         with Turn(self._engine) as turn:
             for read, reply in zip(reads, replies, strict=True):
                 flight = read.flight
-                if flight.read is read:  # else a message has overtaken this check
-                    flight.read = None
+                if flight.read is read:
                     self._on_reply(turn, flight, read, reply)
+                    flight.read = None
                     flight.heard.clear()
                     self._advance(turn, flight)
+                elif read.kind == "join" and reply[0] == b"started" and not self._engine.holder.holds(read.attempt_id):
+                    turn.take_back(flight.key, read.attempt_id)  # started by the second copy of a salvaged join
 
     def hear(
         self,
@@ -130,10 +154,12 @@ class Flights:
         return key in self._by_key
 
     def close(self, abandoned: Iterable[Outcome]) -> None:
-        self._closed = True
+        """Call once the holder is closed."""
         self.hear(abandoned, current_at=now())
         with Turn(self._engine) as turn:
             for flight in [flight for flights in self._by_key.values() for flight in flights]:
+                if flight.view:
+                    flight.forget_attempt()
                 self._advance(turn, flight)
 
     def _on_timer(self, flight: Flight) -> None:
@@ -206,7 +232,7 @@ class Flights:
         else:
             failed = _spoken_for(read)
             if read.kind == "join" and failure.uncertain and read.call.mode != "look":
-                turn.take_back(read)
+                turn.take_back(flight.key, read.attempt_id)
         for call in failed:
             self._settle(turn, call, failure=call.failure or failure.error(flight.key))
 
@@ -248,7 +274,10 @@ class Flights:
             return
 
         flight.view, flight.looked, flight.looked_at, flight.epoch = view, read.sent, redis_now, read.epoch
-        flight.deadline, flight.overdue = min(flight.deadline, deadline), redis_now >= view.deadline
+        flight.overdue = redis_now >= view.deadline
+        if flight.local_time(view.deadline) > flight.deadline + SLACK:  # Redis's clock has gone back
+            flight.deadline, flight.expired = inf, False
+        flight.deadline = min(flight.deadline, deadline)
         if started:
             flight.local = not read.call.request.spec.queue
         flight.watched = (started or flight.watched) and view.queued and deadline < inf
@@ -353,10 +382,12 @@ class Flights:
         if outcome.kind == "value":
             if outcome.payload:
                 self._settle(turn, call, outcome.payload, fresh=outcome.fresh, tainted=outcome.tainted)
-            else:  # it is to be read where it is stored
+            elif outcome.ended or call.mode == "get":  # it is to be read where it is stored
                 call.mode = "get"
+            else:  # no record says whether what is stored is this refresh's value or the old one
+                self._fail(turn, call, _messages.lost(key, outcome.id, marked=False))
         elif outcome.kind == "error":
-            self._fail(turn, call, outcome.error or outcome, tainted=outcome.tainted)
+            self._fail(turn, call, outcome.error or outcome, fresh=outcome.fresh, tainted=outcome.tainted)
         elif outcome.kind == "interrupted":
             self._fail(turn, call, _messages.interrupted(key, outcome.id))
         elif spec.idempotent and not call.restarted:
@@ -385,8 +416,8 @@ class Flights:
             self._by_key.setdefault(key, {})[flight] = None
             if shares:
                 self.shared[key] = flight
-        flight.calls[call] = None
         call.flight = flight
+        flight.calls[call] = None
         if flight.view:
             call.on_time = call.began < flight.local_time(flight.view.deadline)
             self._newcomer(flight, call)
@@ -396,11 +427,13 @@ class Flights:
         """One that will wait anyway can share a later read with others. One that may be refused cannot."""
         flight.check_at = min(flight.check_at, flight.looked + SOON if call.on_time and not call.impatient else -inf)
 
-    def _fail(self, turn: Turn, call: Call, failure: Exception | Outcome, *, tainted: bool = False) -> None:
+    def _fail(
+        self, turn: Turn, call: Call, failure: Exception | Outcome, *, fresh: int = NEVER, tainted: bool = False
+    ) -> None:
         """Settle with a failure, or first look for the last good value, in a read that is sent after it."""
         spec = call.request.spec
         if not spec.stale_if_error or call.mode != "get" or tainted:
-            self._settle(turn, call, failure=failure, tainted=tainted)
+            self._settle(turn, call, failure=failure, fresh=fresh, tainted=tainted)
             return
         self._remove(call)
         call.mode, call.stale, call.failure = "look", milliseconds(spec.stale_if_error), failure
@@ -418,20 +451,19 @@ class Flights:
         tainted: bool = False,
         hit: bool = False,
     ) -> None:
+        if not call.settled:
+            if parent := call.parent:
+                parent.tainted = parent.tainted or tainted
+                if call.binds:
+                    parent.bound = min(parent.bound, fresh)
+            call.payload, call.failure, call.hit = payload, None if payload else failure or call.failure, hit
+            turn.wake(call)
+            call.settled = True
         self._remove(call)
-        if call.settled:
-            return
-        if parent := call.parent:
-            parent.tainted = parent.tainted or tainted
-            if call.binds:
-                parent.bound = min(parent.bound, fresh)
-        call.payload, call.failure, call.hit = payload, None if payload else failure or call.failure, hit
-        call.settled = True
-        turn.wake(call)
 
     def _remove(self, call: Call) -> None:
         if call.flight:
-            del call.flight.calls[call]
+            call.flight.calls.pop(call, None)
             call.flight = None
         self._reclaim(call)
 
@@ -444,20 +476,21 @@ class Flights:
 
     def _advance(self, turn: Turn, flight: Flight) -> None:
         """After any change: retire the flight, or send its next read, and set its timer."""
-        if self._closed:
-            flight.watched = False
+        if self._engine.holder.closed and not flight.view:
             for call in list(flight.calls):
                 self._settle(turn, call, failure=CLOSED.error(flight.key))
         if not flight.calls:
+            turn.unlink(flight)
             if flight.read and flight.read.kind == "join":
                 return  # its reply may say that an attempt has been started
+            flight.edge = ""
             if not flight.watched:
-                self._retire(turn, flight)
+                self._retire(flight)
                 return
             flight.check_at = max(flight.check_at, flight.deadline)
-        check_at = flight.check_at if flight.overdue else min(flight.check_at, flight.deadline)
-        if flight.down_since < inf:
-            check_at = flight.check_at
+        check_at = flight.check_at
+        if not flight.overdue and flight.down_since == inf and flight.looked < flight.deadline:
+            check_at = min(check_at, flight.deadline)
         if flight.read is None and (check_at <= now() or (not flight.view and check_at == inf)):
             flight.check_at = inf
             turn.read(flight)
@@ -467,7 +500,7 @@ class Flights:
                 flight.timer.cancel()
             flight.timer = self._engine.clock.at(due, partial(self._on_timer, flight))
 
-    def _retire(self, turn: Turn, flight: Flight) -> None:
+    def _retire(self, flight: Flight) -> None:
         flight.read = None
         if flight.timer:
             flight.timer.cancel()
@@ -477,7 +510,6 @@ class Flights:
         del flights[flight]
         if not flights:
             del self._by_key[flight.key]
-        turn.unlink(flight)
 
 
 def _spoken_for(read: Read) -> list[Call]:

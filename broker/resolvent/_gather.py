@@ -77,10 +77,8 @@ class Gathering:
             if cold:
                 self._until = max(began + self._wait, min(self._until, now() + 0.05))
                 yield from self._resolve_cold(port, cold)
-        except GeneratorExit:
-            raise
-        except BaseException:
-            yield from leave(port, self._engine, list(self._open))
+        except BaseException as error:
+            yield from leave(port, self._engine, list(self._open), error)
             raise
         if self._open:
             yield from leave(port, self._engine, list(self._open))
@@ -134,9 +132,8 @@ class Gathering:
         for start in range(0, len(others), CHUNK):
             self._begin(port, others[start : start + CHUNK], "look")
             while self._open:
-                if not (call := (yield self._until)):
+                if not (call := (yield from self._next())):
                     return []
-                self._open.remove(call)
                 if call.payload:
                     payloads[call.request.key] = call.payload
 
@@ -160,13 +157,21 @@ class Gathering:
             windows[spec.name, spec.version].cold.append(request)
         self._inline = self._inline and port.loop is None and len(cold) <= (cold[0].spec.size or 0)
         self._begin(port, [request for window in windows.values() for request in window.admit()], "get")
-        while self._open and not self.failure and (call := (yield self._until)):
-            self._open.remove(call)
+        while self._open and not self.failure and (call := (yield from self._next())):
             self._record(call)
             window = windows[call.request.spec.name, call.request.spec.version]
             window.open -= 1
             if not self.failure and (admitted := window.admit()):
                 self._begin(port, admitted, "get")
+
+    def _next(self) -> Operation[Call | None]:
+        """The next call to be settled, or None once the wait is over. A call may be woken twice."""
+        call: Call | None
+        while (call := (yield self._until)) and call not in self._open:
+            pass
+        if call:
+            self._open.remove(call)
+        return call
 
     def _begin(self, port: Port, requests: list[Request], mode: Mode) -> None:
         namespace = self._engine.settings.namespace

@@ -28,7 +28,7 @@ class Holder:
         self._changed = threading.Condition(self._lock)
         self._runs: set[Run] = set()  # from their start until Redis has heard of their end
         self._by_attempt: dict[str, Run] = {}
-        self._closing = self._closed = False
+        self._closing = self.closed = False
 
     def runs(self) -> list[Run]:
         with self._lock:
@@ -38,21 +38,24 @@ class Holder:
         run = self._by_attempt.get(attempt_id)
         return run.result.error if run and run.result else None
 
-    def admit(self, run: Run) -> bool:
-        """False once closed: the attempts are then lost along with the inbox."""
+    def holds(self, attempt_id: str) -> bool:
+        return attempt_id in self._by_attempt
+
+    def admit(self, run: Run) -> None:
+        """From here on the run's attempts are kept alive. Launch or execute it next."""
         with self._lock:
-            if self._closed:
-                return False
             self._runs.add(run)
             self.background_runs += run.background
             for held in run.held:
                 self._by_attempt[held.id] = run
         if run.deadline < inf:
             run.timer = self.engine.clock.at(run.deadline, partial(self._overrun, run))
-        return True
 
     def launch(self, run: Run, loop: asyncio.AbstractEventLoop | None = None) -> None:
         """Start an admitted run on a thread, or as a task: on `loop` if that is still open."""
+        if self.closed:  # it never began, so its waiters can start over and once=True leaves no mark
+            self.report(run, run.void())
+            return
         try:
             if not run.spec.is_async:
                 spawn("attempt", run.execute)
@@ -82,17 +85,27 @@ class Holder:
 
     def report(self, run: Run, result: Result, *, direct: bool = False) -> None:
         """The resolver has ended. Only the first report of a run counts."""
-        engine = self.engine
-        if engine.forked:
+        if self.engine.forked:
             return
         with self._lock:
             if run.result is not None:
                 return
             run.result = result
+        self._send_report(run, result, direct=direct)
+
+    def salvage(self, run: Run) -> None:
+        """The thread that started this run has left it at an unknown point. Each step is safe to take twice."""
+        if run.taker is None:
+            self.launch(run, run.loop)
+        elif run.taker is threading.current_thread() and not run.spec.is_async and run in self._runs:
+            run.result = run.result or run.unfinished()
+            self._send_report(run, run.result, direct=False)
+
+    def _send_report(self, run: Run, result: Result, *, direct: bool) -> None:
         if run.timer:
             run.timer.cancel()
-        spec = run.spec
-        kind = "timeout" if run.overran and result.kind != "value" else result.kind
+        engine, spec = self.engine, run.spec
+        kind = "timeout" if run.overran and result.kind in ("error", "interrupted") else result.kind
         flags = "t" * (run.tainted and not spec.once) + "m" * (not result.settled)
         terms = (milliseconds(run.ttl), run.bound, milliseconds(spec.window), flags)
         commands = [
@@ -145,7 +158,7 @@ class Holder:
             self._runs.remove(run)
             self.background_runs -= run.background
             for held in run.held:
-                del self._by_attempt[held.id]
+                self._by_attempt.pop(held.id, None)
             if self._closing:
                 self._changed.notify_all()
         if run.slot and run.owns_slot:
@@ -196,8 +209,7 @@ class Holder:
 
         self._closing = True
         self._await(lambda: not any(map(can_end, self._runs)), grace)
-        with self._lock:
-            self._closed = True
+        self.closed = True
         for run in self.runs():
             if run.result is None:
                 run.interrupt(f"the broker was closed, after a grace of {describe(grace)}")

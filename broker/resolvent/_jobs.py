@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgpack
 
-from resolvent._codec import Codec, intact, pack
+from resolvent._codec import Codec, intact, pack, unpack
 from resolvent._durations import NEVER
 from resolvent._errors import EncodingError, ResolventError
 from resolvent._link import Command, Failure
@@ -47,7 +47,7 @@ class Ticket(NamedTuple):
 
 
 def encode_call(request: Request, trace: Mapping[str, str]) -> bytes:
-    return pack([FORMAT, request.spec.name, request.spec.version, request.encoded(), dict(trace)])
+    return pack([FORMAT, request.spec.name, request.spec.version, request.encoded(), trace])
 
 
 def enqueue(engine: "Engine", redis_now: int, attempts: Sequence[tuple[str, str, str]]) -> Command:
@@ -96,16 +96,14 @@ def _claimed(engine: "Engine", token: str, slot: Slot, replies: list[Any]) -> No
         depth=int(won[0][4]),
     )
     run.slot, run.owns_slot, run.trace = slot, True, trace
-    if engine.holder.admit(run):
-        engine.holder.launch(run)
-    else:
-        slot.release()
+    engine.holder.admit(run)
+    engine.holder.launch(run)
 
 
 def _decode_call(engine: "Engine", key: str, data: bytes) -> tuple[Request, Mapping[str, str]]:
     try:
-        call = msgpack.unpackb(data)
-    except ValueError:
+        call = unpack(data)
+    except (ValueError, TypeError, msgpack.UnpackException):
         call = None
     match call:
         case [int(form), str(name), str(version), bytes(arguments), dict(trace)] if form == FORMAT and intact(

@@ -18,11 +18,13 @@ from resolvent._errors import BrokerUnavailableError
 from resolvent._server import Server
 from resolvent._threads import guarded, join, spawn
 
-Command = tuple[bytes | str | int, ...]
+Command = tuple[bytes | str, ...]  # no numbers: hiredis crashes if a signal handler raises while it packs one
 Then = Callable[[list[Any]], object]
 
 _DIRECT_CONNECTIONS = 2
 _PIPELINE = 2000
+# The last two come from a connection closed under its user. What a signal handler raises is the caller's own.
+_BROKEN = (redis.RedisError, OSError, ValueError, AttributeError)
 
 
 class Failure(NamedTuple):
@@ -72,21 +74,17 @@ class Link:
 
     def send(self, commands: Sequence[Command], then: Then, *, direct: bool = False) -> None:
         """Call `then` with a reply or a Failure for each command. Only `direct` may block."""
-        try:
-            replies = self.try_now(commands) if direct else None
-        except BaseException:  # Ctrl-C: others may depend on these replies
-            self.send(commands, then)
-            raise
+        replies = self.try_now(commands) if direct else None
         if replies is None:
             with self._closing:
-                if not self._closed:
+                if not self._closed or threading.current_thread() is self._sender:
                     self._posted.put((commands, then))
                     return
             replies = [CLOSED] * len(commands)
         then(replies)
 
     def close(self, timeout: float) -> None:
-        """Send what was posted, for at most `timeout`."""
+        """Send what was posted, and what its replies lead to, for at most `timeout`."""
         with self._closing:
             self._closed = True
             self._posted.put(None)
@@ -98,8 +96,9 @@ class Link:
             disconnect(connection)
 
     def _send_posted(self) -> None:
-        while self._send_batch():
-            pass
+        more = True
+        while more or not self._posted.empty():
+            more = self._send_batch() and more
         disconnect(self._connections[0])
 
     def _send_batch(self) -> bool:
@@ -112,7 +111,11 @@ class Link:
                 if len(commands) >= _PIPELINE:
                     break
                 post = self._posted.get_nowait()
-        replies = self._exchange(self._connections[0], commands) if commands else []
+        try:
+            replies = self._exchange(self._connections[0], commands) if commands else []
+        except Exception as error:
+            disconnect(self._connections[0])
+            replies = [self._failure(error, uncertain=True)] * len(commands)
         start = 0
         for sent, then in posts:
             guarded(then, replies[start : start + len(sent)])
@@ -129,7 +132,7 @@ class Link:
                 uncertain = True
                 self._round_trip(connection, commands, replies)
                 return replies
-            except Exception as error:
+            except _BROKEN as error:
                 disconnect(connection)
                 replies.clear()
                 if retried or isinstance(error, redis.TimeoutError):

@@ -51,17 +51,16 @@ def attend(
         refuse_to_block_its_loop(engine, request)
     call = Call(request, mode, port, engine.settings.namespace, inline=patient and mode != "submit")
     call.wait = wait
+    call.binds &= mode != "refresh"  # or the cascade that it begins would reach the caller
     try:
         engine.flights.begin((call,), missed=missed, direct=patient)
-        settled = yield call.began + wait
+        settled = yield from _arrival(call, call.began + wait)
         if not settled and engine.flights.hurry(call):
-            settled = yield max(call.began + FIRST_ANSWER, now() + 0.01)
-    except GeneratorExit:
+            yield from _arrival(call, max(call.began + FIRST_ANSWER, now() + 0.01))
+    except BaseException as error:
+        yield from leave(port, engine, [call], error)
         raise
-    except BaseException:
-        yield from leave(port, engine, [call])
-        raise
-    if not settled and not call.settled:
+    if not settled:
         view = call.flight and call.flight.view
         yield from leave(port, engine, [call])
         if call.payload is None:
@@ -71,13 +70,23 @@ def attend(
     return call
 
 
-def leave(port: Port, engine: Engine, calls: Sequence[Call]) -> Operation[None]:
-    """So that what the resolver does next cannot meet its old edges as a false cycle."""
-    gone = object()
-    if engine.flights.leave(calls, lambda: port.put(gone)):
-        until = now() + _UNLINK
-        while (yield until) not in (gone, None):
-            pass
+def leave(port: Port, engine: Engine, calls: Sequence[Call], error: BaseException | None = None) -> Operation[None]:
+    if isinstance(error, GeneratorExit):  # collected along with its loop: a finalizer may take no lock
+        return
+    if error and not isinstance(error, asyncio.CancelledError):
+        engine.flights.salvage(calls)
+    engine.flights.leave(calls)
+    if any(call.linked and call.wait for call in calls):
+        # Wait until the sender is past their edges' removal, lest the resolver's next step meet a false cycle.
+        marker = object()
+        engine.link.send([], lambda _: port.put(marker))
+        yield from _arrival(marker, now() + _UNLINK)
+
+
+def _arrival(item: object, until: float) -> Operation[bool]:
+    while (arrived := (yield until)) is not item and arrived is not None:
+        pass
+    return arrived is item
 
 
 def refuse_to_block_its_loop(engine: Engine, request: Request) -> None:
@@ -106,6 +115,11 @@ def refresh(port: Port, engine: Engine, request: Request, wait: float) -> Operat
     call = yield from attend(port, engine, request, "refresh", wait)
     if call.payload:
         yield from cascade(port, engine, engine.store.script("cascade"), request.key)
+        if call.parent and Call(request, "look", port, engine.settings.namespace).binds:
+            read = yield from attend(port, engine, request, "look")  # binds the caller to what is stored now
+            if read.payload:
+                return read
+            call.parent.bound = 0
     return call
 
 
@@ -119,18 +133,13 @@ def invalidate_all(port: Port, engine: Engine, resolver: str) -> Operation[None]
 
 def cascade(port: Port, engine: Engine, command: Command, key: str | None = None) -> Operation[None]:
     """Send the command, then work off the whole list: an earlier cascade may hold this one's dependents."""
-    while (yield from _expect(port, engine, command, key)):
+    while (yield from exchange(port, engine, [command], key))[0]:
         command = engine.store.script("cascade")
     if engine.cache.in_use:  # the evictions must have arrived here before this returns
         echoed = object()
         cancel = engine.echo(lambda: port.put(echoed))
         try:
-            if (yield now() + FIRST_ANSWER) is not echoed:
+            if not (yield from _arrival(echoed, now() + FIRST_ANSWER)):
                 engine.cache.evict()
         finally:
             cancel()
-
-
-def _expect(port: Port, engine: Engine, command: Command, key: str | None) -> Operation[Any]:
-    (reply,) = yield from exchange(port, engine, [command], key)
-    return reply

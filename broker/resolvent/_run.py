@@ -78,17 +78,26 @@ class Run:
         self._context = context
         self._task: asyncio.Task[None] | None = None
         self._began = inf
-        self._taken = threading.Lock()
+        self._taker: dict[None, object] = {}
         self._calm = threading.Lock()  # held until an interruption; far cheaper to make than an Event
         self._calm.acquire()
 
+    def void(self) -> Result:
+        return Result("void", [b""] * len(self.held))
+
     @property
-    def taken(self) -> bool:
-        return self._taken.locked()
+    def taker(self) -> object:
+        """The thread that has taken it on, if any."""
+        return self._taker.get(None)
+
+    def _take(self) -> bool:
+        """A run may be launched twice, when a caller leaves, and is executed once."""
+        thread = threading.current_thread()
+        return self.taker is None and self._taker.setdefault(None, thread) is thread
 
     def execute(self, *, on_caller: bool = False) -> None:
         """Run a plain resolver on this thread, unless another thread has."""
-        if not self._taken.acquire(blocking=False):
+        if not self._take():
             return
         try:
             result = self._context.run(self._call)
@@ -109,7 +118,7 @@ class Run:
 
     def start_task(self) -> None:
         """Call on the run's loop."""
-        if self.result is None:
+        if self.result is None and self._take():
             self._task = asyncio.get_running_loop().create_task(self._acall(), context=self._context)
             self._task.add_done_callback(self._task_done)
             if self.interruption:

@@ -116,7 +116,7 @@ class Keys:
                 except OverflowError:
                     pass
                 else:
-                    if len(identity) <= spec.codec.max_size:
+                    if len(identity) < spec.codec.max_size - 16:  # so that encoding them cannot fail later
                         return Request(spec, self._digest(identity), (values, kwargs))
         return self._bind(spec, args, kwargs)
 
@@ -136,7 +136,7 @@ class Keys:
             named = {f"{spec.name}'s argument {name}": value for name, value in bound.arguments.items()}
             identity = codec.canonical(named)
             arguments = (bound.args, bound.kwargs)
-            copied = not ATOMS.issuperset(map(type, named.values()))
+            copied = spec.queue is not None or not ATOMS.issuperset(map(type, named.values()))
         else:
             identity = codec.canonical({f"the result of {spec.name}'s key=": self._key(*bound.args, **bound.kwargs)})
             arguments, copied = (args, kwargs), spec.queue is not None

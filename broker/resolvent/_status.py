@@ -60,7 +60,11 @@ def read_status(port: Port, engine: Engine, key: str, stale: float = 0) -> Opera
 def parse_status(key: str, reply: list[Any], stale: float = 0) -> Status:
     now, record, fields, mark, dependencies, dependents = reply
     attempt = _attempt(
-        {name.decode(): value.decode() for name, value in zip(fields[::2], fields[1::2], strict=True)}, now
+        {
+            name.decode(errors="replace"): value.decode(errors="replace")
+            for name, value in zip(fields[::2], fields[1::2], strict=True)
+        },
+        now,
     )
     stored, fresh, why = record or (0, 0, b"")
     servable = record and now < fresh + (0 if attempt else stale * 1000)
@@ -72,8 +76,8 @@ def parse_status(key: str, reply: list[Any], stale: float = 0) -> Status:
         expires_in=(fresh - now) / 1000 if record and fresh < NEVER else None,
         stale=_REASONS.get(why, "expired") if record and now >= fresh else None,
         marked=bool(mark) and attempt is None,
-        dependencies=tuple(sorted({dependency.decode() for dependency in dependencies})),
-        dependents=tuple(sorted({member[1:].decode() for member in dependents})),
+        dependencies=tuple(sorted({dependency.decode(errors="replace") for dependency in dependencies})),
+        dependents=tuple(sorted({member[1:].decode(errors="replace") for member in dependents})),
     )
 
 

@@ -42,7 +42,7 @@ class Store:
         self._heads = {name: (b"EVALSHA", sha, b"1", self.prefix.encode()) for name, sha in _SHAS.items()}
 
     def script(self, name: str, *arguments: bytes | str | int) -> Command:
-        return self._heads[name] + arguments
+        return self._heads[name] + tuple([str(word) if isinstance(word, int) else word for word in arguments])
 
     def inbox(self, identity: str) -> bytes:
         return f"{self.prefix}inbox:{identity}".encode()

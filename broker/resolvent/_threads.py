@@ -48,7 +48,8 @@ class Clock:
     """Runs actions at their time. They never wait for Redis, so deadlines hold when it is down."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._prune_at = 1024
@@ -58,7 +59,7 @@ class Clock:
 
     def at(self, when: float, action: Callable[[], Any]) -> Timer:
         timer = Timer(when, action)
-        with self._changed:
+        with self._lock:  # not the condition, whose Python wrapper a Ctrl-C could leave locked
             if len(self._timers) >= self._prune_at:  # most deadlines are cancelled long before they are due
                 self._timers = [entry for entry in self._timers if entry[2].action]
                 heapq.heapify(self._timers)

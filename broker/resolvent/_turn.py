@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from resolvent import _jobs
-from resolvent._call import Call, Flight, Read
+from resolvent._call import Call, Flight, Port, Read
 from resolvent._durations import milliseconds
 from resolvent._events import EventKind
 from resolvent._link import Command
@@ -44,10 +44,15 @@ class Turn:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._engine.flights.lock.release()
-        if self._starts:
-            for batch in _batches(self._starts):
-                self._start(batch)
+        try:  # a run is admitted under the lock, so that a flight with a local attempt always has one
+            runs = [self._admit(batch) for batch in _batches(self._starts)] if self._starts else ()
+        finally:
+            self._engine.flights.lock.release()
+        for run, port, handed in runs:
+            if handed:
+                port.put(run)
+            else:
+                self._engine.holder.launch(run, port.loop)
         if self._jobs:
             self._enqueue()
         for action in self._later:
@@ -71,10 +76,12 @@ class Turn:
             self.later(call.context.copy().run, self._engine.hooks.emit, kind, call.request.key, attempt_id)
 
     def wake(self, call: Call) -> None:
+        self._engine.flights.unwoken.add(call)
         self._woken.append(call)
 
     def start(self, call: Call, view: View, deadline: float, previous: bytes) -> None:
-        self._starts.append((call, view, deadline, previous))
+        if not self._engine.holder.holds(view.id):
+            self._starts.append((call, view, deadline, previous))
 
     def enqueue(self, call: Call, view: View, redis_now: int) -> None:
         self._jobs.append((call, view, redis_now))
@@ -86,24 +93,24 @@ class Turn:
             read = Read(flight, "get", "")
         else:
             read = Read(flight, "join", self._engine.new_id())
-            if read.call.linked and read.call.mode != "look":
+            if read.call.linked and read.call.mode != "look" and read.call.wait:
                 flight.edge = flight.edge or read.attempt_id
         flight.read = read
+        self.send(read)
+
+    def send(self, read: Read) -> None:
         self._reads.append(read)
 
-    def take_back(self, read: Read) -> None:
-        """A join got no reply, so it may have started an attempt that nobody is going to run."""
-        engine, attempt_id = self._engine, read.attempt_id
-        arguments = (read.flight.key, attempt_id, attempt_id, engine.identity, "void", "", 0, 0, 0, "")
+    def take_back(self, key: str, attempt_id: str) -> None:
+        """A join may have started an attempt that nobody is going to run."""
+        engine = self._engine
+        arguments = (key, attempt_id, attempt_id, engine.identity, "void", "", 0, 0, 0, "")
         self.later(engine.insist, [engine.store.script("finish", *arguments)], len)
 
     def unlink(self, flight: Flight) -> None:
-        done = flight.on_retired or bool
         if flight.edge and (parent := flight.first.parent):
             command = self._engine.store.script("leave", flight.edge, *(held.key for held in parent.held))
-            self._later.insert(0, (self._engine.insist, [command], lambda _: done()))
-        elif flight.on_retired:
-            self.later(done)
+            self.later(self._engine.insist, [command], len)
 
     # Carried out after it
 
@@ -112,7 +119,8 @@ class Turn:
         sent, epoch = now(), engine.cache.epoch
         commands = []
         for read in self._reads:
-            read.sent, read.epoch = sent, epoch
+            if read.sent > sent:  # else it is being sent again, and either reply may come first
+                read.sent, read.epoch = sent, epoch
             commands.append(self._command(read))
         engine.link.send(commands, partial(engine.flights.replied, self._reads), direct=direct)
 
@@ -136,7 +144,7 @@ class Turn:
             call.stale,
             milliseconds(spec.timeout),
             spec.queue or "",
-            _jobs.encode_call(call.request, call.context.copy().run(engine.hooks.trace)) if queued else "",
+            _jobs.encode_call(call.request, call.context.copy().run(engine.hooks.traced)) if queued else "",
             spec.mark,
             call.depth,
             *engine.terms(),
@@ -146,7 +154,8 @@ class Turn:
             *(flatten((held.key, held.id) for held in call.parent.held) if call.parent and call.linked else ()),
         )
 
-    def _start(self, batch: Sequence[tuple[Call, View, float, bytes]]) -> None:
+    def _admit(self, batch: Sequence[tuple[Call, View, float, bytes]]) -> tuple[Run, Port, bool]:
+        """Returns the run, its starter's port, and whether it is for the starter's own thread."""
         holder = self._engine.holder
         first, view, _, _ = batch[0]
         run = Run(
@@ -160,16 +169,11 @@ class Turn:
         run.background = view.serves_old_value
         if first.parent and not run.background:
             run.slot = first.parent.slot
-        if not holder.admit(run):
-            return
-        with self._engine.flights.lock:  # against the caller leaving
-            handed = first.inline and not first.settled and not first.port.running
-            if handed:
-                first.run, first.port.running = run, True
-        if handed:
-            first.port.put(run)
-        else:
-            holder.launch(run, first.port.loop)
+        first.run = run
+        holder.admit(run)
+        handed = first.inline and not (first.settled or first.port.running or holder.closed)
+        first.port.running |= handed
+        return run, first.port, handed
 
     def _enqueue(self) -> None:
         engine = self._engine
@@ -196,6 +200,7 @@ class Turn:
         for loop, calls in by_loop.items():  # one system call for each loop
             with suppress(RuntimeError):  # it is closed, and the callers with it
                 loop.call_soon_threadsafe(_deliver, calls)
+        self._engine.flights.unwoken.difference_update(self._woken)
 
 
 def _deliver(calls: list[Call]) -> None:

@@ -370,3 +370,68 @@ def test_random_graphs_over_real_processes(real, cyclic):
         cycles += "cycle" in expected
     assert bool(cycles) == cyclic
     assert not real.keys({"a", "w", "p"})
+
+
+@pytest.mark.parametrize("wait", [0, 0.001, 0.1])
+def test_a_dependency_that_its_caller_left_may_call_back(broker, wait):
+    left, events = threading.Event(), Events(broker)
+
+    @broker.resolver(ttl=60)
+    def first():
+        with pytest.raises(WaitTimeoutError):
+            second.at().get(wait=wait)
+        left.set()
+        events.reach("joined")
+        return 1
+
+    @broker.resolver(ttl=60, queue="q", timeout=PATIENCE)
+    def second():
+        assert not wait or left.wait(PATIENCE)
+        return first()
+
+    with in_process_worker(broker):
+        broker.resolver(ttl=0, name="connect")(lambda: 1)()
+        assert first() == second() == 1
+
+
+def test_a_fallback_rests_on_what_its_failed_dependency_read(backend, broker):
+    (setting,) = declare(lambda: 0, broker, name="setting")
+    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio")
+
+    @broker.resolver(ttl=None)
+    def report():
+        with contextlib.suppress(ZeroDivisionError):
+            return ratio()
+        return "unknown"
+
+    assert report() == "unknown"
+    assert report.at().status().expires_in <= 60
+    setting.at().invalidate()
+    assert not backend.keys({"v", "u", "d"})
+
+
+def test_a_resolver_that_refreshes_a_dependency_is_bound_to_the_new_value(broker):
+    gate = Gate()
+    gate.open()
+    (token,) = declare(lambda: gate(), broker, name="token")
+    (user,) = declare(lambda: token.at().refresh(), broker, name="user")
+    assert (token(), user(), user()) == (1, 2, 2)
+    token.at().invalidate()
+    assert user.at().peek() is None
+
+
+def test_a_resolver_that_peeks_its_own_key_is_not_bound_by_it(broker):
+    (counter,) = declare(lambda: counter.at().peek(0) + 1, broker, ttl=0.5, stale=60)
+    counter()
+    eventually(lambda: counter() >= 3)
+
+
+def test_a_hit_inside_a_resolver_costs_the_same_however_much_lies_beneath_it(real):
+    broker = real.broker()
+    leaves = broker.batch_resolver(ttl=60, name="leaf", size=500)(lambda items: items)
+    (wide,) = declare(lambda: sum(leaves(range(500))), broker, name="wide")
+    (user,) = declare(lambda: wide(), broker, name="user")
+    wide()
+    before = real.redis.info("stats")["total_commands_processed"]
+    user()
+    assert real.redis.info("stats")["total_commands_processed"] - before < 150

@@ -71,7 +71,9 @@ def test_guarantee_2_a_class_that_cannot_be_rebuilt_arrives_as_remote_error(brok
 
     def fail():
         gate()
-        raise type("Unknown", (Exception,), {"__module__": "not_loaded"})("details")
+        error = Declined("details")
+        error.connection = threading.Lock()
+        raise error
 
     here, there = declare(fail, broker, other)
     background(here)
@@ -80,7 +82,7 @@ def test_guarantee_2_a_class_that_cannot_be_rebuilt_arrives_as_remote_error(brok
     events.reach("joined")
     gate.open()
     assert isinstance(remote.exception(), RemoteError)
-    assert "not_loaded.Unknown: details" in str(remote.exception())
+    assert "Declined: details" in str(remote.exception())
 
 
 @pytest.mark.parametrize("error", [TimeoutError("mine"), AttemptLostError("a dependency's"), StopIteration()])

@@ -1,10 +1,13 @@
 """Messages and replies that are lost, late or doubled, through a proxy in front of a real server."""
 
+import asyncio
+import itertools
+import sys
 import threading
 
 import pytest
 
-from resolvent import BrokerUnavailableError, _flights
+from resolvent import AttemptInterruptedError, BrokerUnavailableError, EncodingError, _flights
 from resolvent._store import _SHAS
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
@@ -220,3 +223,73 @@ def test_a_hit_is_one_round_trip_and_a_miss_three(real):
     assert len(requests) == 3
     resolver(1)
     assert len(requests) == 4
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": PATIENCE}])
+def test_ctrl_c_at_any_point_of_a_call_strands_neither_the_key_nor_another_waiter(real, options):
+    broker, interrupted = real.broker(lease=3600), threading.current_thread()
+    waiters, landed = [], 0
+
+    def resolver(n):
+        if n > 0 and threading.current_thread() is interrupted:
+            profile = sys.getprofile()
+            sys.setprofile(None)
+            waiters.append(background(here, n))
+            eventually(lambda: len(broker._engine.flights.shared[here.at(n).key].calls) == 2)
+            sys.setprofile(profile)
+        return n
+
+    here, there = declare(resolver, broker, real.broker(), **options)
+    there(-1), here.at(-2).get(wait=PATIENCE)
+    for point in range(1, 400):
+        steps = itertools.count(1)
+
+        def interrupt(frame, event, _, point=point, steps=steps):
+            """Python looks for signals as a function begins, and after a call into C."""
+            if (
+                event in ("call", "c_return")
+                and frame.f_globals.get("__name__", "").startswith("resolvent")
+                and next(steps) == point
+            ):
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            here(point)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        landed += next(steps) > point
+        for call in (*waiters, background(here, point), background(there, point)):
+            assert isinstance(call.exception(PATIENCE), AttemptInterruptedError) or call.result() == point
+        waiters.clear()
+    assert 50 < landed < 380  # the last points lie beyond the end of a call
+    eventually(lambda: not broker._engine.holder.runs() and not broker._engine.flights._by_key)
+
+
+def test_an_attempt_that_starts_as_its_broker_closes_leaves_no_mark(real):
+    runs, closing = [], real.broker()
+    here, there = declare(lambda n: runs.append(n), closing, real.broker(), once=True)
+    here(0)
+    engine = closing._engine
+    replied = engine.flights.replied
+
+    def while_closing(reads, replies):
+        eventually(lambda: engine.holder.closed)
+        replied(reads, replies)
+
+    engine.flights.replied = while_closing
+    call = background(lambda: asyncio.run(here.at(1).asubmit()))
+    in_state(there.at(1), "running")
+    closing.close()
+    call.exception()
+    there(1)
+    assert runs == [0, 1]
+
+
+def test_an_argument_too_large_to_queue_is_refused_and_strands_nothing(backend):
+    (queued,) = declare(len, backend.broker(max_value_size=1000), queue="q", timeout=None)
+    for _ in range(2):
+        with pytest.raises(EncodingError, match="1000 bytes"):
+            queued("x" * 995)

@@ -18,7 +18,7 @@ def settle_estate(engine: Engine, identity: bytes, name: str, queues: Sequence[s
         cursor = b""
         while cursor != b"0":
             ((cursor, page),) = drive(
-                exchange, engine, [(b"ZSCAN", engine.store.attempts, cursor or 0, b"COUNT", 1000)]
+                exchange, engine, [(b"ZSCAN", engine.store.attempts, cursor or b"0", b"COUNT", b"1000")]
             )
             if page:
                 _release_held(engine, identity, [key.decode(errors="replace") for key in page[::2]])

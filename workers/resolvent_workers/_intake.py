@@ -77,7 +77,7 @@ class Intake:
     def _wake(self) -> None:
         commands: list[Command] = []
         for name in self._blocked.copy():
-            commands += [(b"RPUSH", name, b"1"), (b"EXPIRE", name, 1)]
+            commands += [(b"RPUSH", name, b"1"), (b"EXPIRE", name, b"1")]
         self._engine.link.send(commands, len)
 
     def _room(self, borrowing: bool) -> int:
@@ -168,13 +168,13 @@ class Intake:
 
     def _set_aside(self, job_id: str, queue: str) -> None:
         log.warning("The job %r on %r is not Resolvent's. It is moved to RQ's failed jobs, not run.", job_id, queue)
-        self._move(job_id, queue, "failed", (b"ZADD", f"rq:failed:{queue}", int(time.time()) + SET_ASIDE, job_id))
+        self._move(job_id, queue, "failed", (b"ZADD", f"rq:failed:{queue}", str(int(time.time()) + SET_ASIDE), job_id))
 
     def _move(self, job_id: str, queue: str, status: str, listing: Command) -> None:
         name = f"rq:job:{job_id}"
         commands = [
             (b"HSET", name, "status", status),
-            (b"EXPIRE", name, SET_ASIDE),
+            (b"EXPIRE", name, str(SET_ASIDE)),
             self._unlist(job_id, queue),
         ]
         self._engine.link.send([*commands, listing], len)

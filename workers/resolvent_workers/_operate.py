@@ -198,7 +198,7 @@ def health(target: Target, worker: bool, queues: Sequence[str]) -> Report:
 
 def _problems(broker: Broker, host: str | None, queues: Sequence[str]) -> Iterator[str]:
     store = broker._connect().store
-    ask(broker, [store.script("status", "health", 0), (b"SET", f"{store.prefix}health", b"1", b"PX", 1)])
+    ask(broker, [store.script("status", "health", 0), (b"SET", f"{store.prefix}health", b"1", b"PX", b"1")])
     if host or queues:
         workers = [worker for worker in read_workers(broker) if host in (None, worker.host)]
         where = f" on {host}" if host else ""

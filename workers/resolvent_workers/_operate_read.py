@@ -91,8 +91,8 @@ def read_overview(broker: Broker, limit: int) -> Overview:
     total, keys, queue_keys = ask(
         broker,
         [
-            (b"ZCOUNT", index, now, b"+inf"),
-            (b"ZRANGEBYSCORE", index, now, b"+inf", b"LIMIT", 0, MAX_ATTEMPTS),
+            (b"ZCOUNT", index, str(now), b"+inf"),
+            (b"ZRANGEBYSCORE", index, str(now), b"+inf", b"LIMIT", b"0", str(MAX_ATTEMPTS)),
             (b"SMEMBERS", b"rq:queues"),
         ],
     )

@@ -9,6 +9,6 @@ if not a or a.id ~= ARGV[2] or a.token ~= ARGV[3] then return 0 end
 if a.abandoned then return 1 end
 
 insist()
-redis.call('HSET', a.name, 'abandoned', '1', 'alive', '0', 'suspect', int(now))
+exec('HSET', a.name, 'abandoned', '1', 'alive', '0', 'suspect', int(now))
 announce(a, outcome(a, 'interrupted', '', 0))
 return 1

@@ -4,8 +4,8 @@ local function rq_queue(a) return 'rq:queue:' .. a.queue end
 local function urgent_queue(a) return P .. 'urgent:' .. a.queue end
 
 local function unqueue(a)
-  redis.call('LREM', rq_queue(a), 1, a.job)
-  if a.urgent then redis.call('LREM', urgent_queue(a), 1, a.job) end
+  exec('LREM', rq_queue(a), 1, a.job)
+  if a.urgent then exec('LREM', urgent_queue(a), 1, a.job) end
 end
 
 -- "ID KIND ENDED FRESH FLAGS KEY", a newline, and perhaps a payload. The flags:
@@ -22,23 +22,26 @@ local function announce(a, message, except)
   end
 end
 
+local concluded = {} -- ids of the attempts that this script has ended
+
 -- Frees the key and tells the waiters. Returns the outcome without its payload.
 local function conclude(a, kind, flags, fresh, payload, except)
-  redis.call('DEL', a.name)
-  redis.call('ZREM', P .. 'attempts', a.key)
+  concluded[a.id] = true
+  exec('DEL', a.name)
+  exec('ZREM', P .. 'attempts', a.key)
   if a.linked then time_reads(a, 0) end
-  if not a.holder and a.job and redis.call('HINCRBY', 'rq:job:' .. a.job, 'attempts', -1) <= 0 then
-    redis.call('DEL', 'rq:job:' .. a.job)
+  if not a.holder and a.job and exec('HINCRBY', 'rq:job:' .. a.job, 'attempts', -1) <= 0 then
+    exec('DEL', 'rq:job:' .. a.job)
     unqueue(a)
   end
   local stored = string.find(flags, 's')
   if not stored and kind ~= 'value' and kind ~= 'void' and stored_header(a.key) then
-    redis.call('SETRANGE', P .. 'v:' .. a.key, 2, kind == 'timeout' and 't' or 'f')
+    exec('SETRANGE', P .. 'v:' .. a.key, 2, kind == 'timeout' and 't' or 'f')
   end
   local bare = outcome(a, kind, flags, fresh)
   -- A value that is stored for longer than its outcome is not kept twice.
   local record = (not payload or stored and fresh > now + LINGER) and bare or outcome(a, kind, flags, fresh, payload)
-  redis.call('SET', P .. 'o:' .. a.id, record, 'PX', LINGER)
+  exec('SET', P .. 'o:' .. a.id, record, 'PX', LINGER)
   if a.inboxes ~= except then
     announce(a, payload and #payload <= INLINE and outcome(a, kind, flags, fresh, payload) or bare, except)
   end
@@ -80,17 +83,17 @@ end
 -- Job ids start with the time they were made, and a queue is first in, first out: a job is still there
 -- if an older one is at the head. That spares a long backlog the linear search.
 local function listed(list, job)
-  local head = redis.call('LINDEX', list, 0)
+  local head = exec('LINDEX', list, 0)
   if not head then return false end
   local made = tonumber(string.match(head, '^resolvent%-(%d+)'))
   if made and made < (tonumber(string.match(job, '^resolvent%-(%d+)')) or 0) then return true end
-  return redis.call('LPOS', list, job) ~= false
+  return exec('LPOS', list, job) ~= false
 end
 
 -- A job is briefly nowhere before it is enqueued and between being taken and being claimed.
 local function vanished(a)
   if not a.job then return now - a.began > 1000 end
-  local status = redis.call('HGET', 'rq:job:' .. a.job, 'status')
+  local status = exec('HGET', 'rq:job:' .. a.job, 'status')
   if not status then return true end
   if status == 'queued' and listed(rq_queue(a), a.job) and (not a.urgent or listed(urgent_queue(a), a.job)) then
     if a.missing then set(a, 'missing', nil) end

@@ -11,25 +11,26 @@ local function drop(key)
   keys[#keys + 1] = key
 end
 
-redis.call('ZREMRANGEBYSCORE', P .. 'attempts', '-inf', int(now)) -- those that nobody asked about again
+exec('ZREMRANGEBYSCORE', P .. 'attempts', '-inf', int(now)) -- those that nobody asked about again
 while budget > 0 do
-  local item = redis.call('LINDEX', list, 0)
+  local item = exec('LINDEX', list, 0)
   if not item then break end
   local cursor, pattern = string.match(item, '^(%d+) (.*)$')
-  local done
-  if cursor then
-    local page = redis.call('SCAN', cursor, 'MATCH', pattern, 'COUNT', 250)
+  local page = cursor and redis.pcall('SCAN', cursor, 'MATCH', pattern, 'COUNT', 250)
+  local done = true -- also for an item that makes no sense
+  if page and not page.err then
     for _, name in ipairs(page[2]) do drop(string.sub(name, #P + 3)) end
     done = tostring(page[1]) == '0'
-    if not done then redis.call('LSET', list, 0, page[1] .. ' ' .. pattern) end
+    if not done then exec('LSET', list, 0, page[1] .. ' ' .. pattern) end
     budget = budget - 20
-  else
-    local member, goes = unpack(redis.call('ZPOPMIN', P .. item))
+  elseif string.match(item, '^x:%d+$') then
+    local member, goes = unpack(exec('ZPOPMIN', P .. item))
     done = not member
-    if member and tonumber(goes) > now then drop(string.sub(member, 2)) end
-    budget = budget - 1
+    -- An attempt's score says nothing of the value that it may have stored since.
+    if member and (tonumber(goes) > now or string.sub(member, 1, 1) == 'a') then drop(string.sub(member, 2)) end
   end
-  if done then redis.call('LPOP', list) end
+  budget = budget - 1
+  if done then exec('LPOP', list) end
 end
 evict(keys)
-return redis.call('LLEN', list)
+return exec('LLEN', list)

@@ -9,8 +9,8 @@ if not a or a.id ~= id then return ended(key, id) end
 
 -- RQ's set of workers still lists dead ones, whose own keys have expired.
 local function served()
-  for _, worker in ipairs(redis.call('SMEMBERS', 'rq:workers:' .. a.queue)) do
-    if redis.call('EXISTS', worker) == 1 then return true end
+  for _, worker in ipairs(exec('SMEMBERS', 'rq:workers:' .. a.queue)) do
+    if exec('EXISTS', worker) == 1 then return true end
   end
   return false
 end

@@ -13,7 +13,7 @@ for i = 6, #ARGV, 2 do
   if a and a.id == ARGV[i + 1] and (not a.holder or a.token == token) then
     if not a.holder then
       keep(a, after(lease + patience + LINGER))
-      redis.call('HSET', a.name, 'holder', inbox, 'token', token, 'watched', watched,
+      exec('HSET', a.name, 'holder', inbox, 'token', token, 'watched', watched,
         'alive', int(after(tonumber(lease))), 'patience', patience, 'expires', int(a.expires))
       if (tonumber(a.mark) or 0) > 0 then leave_mark(a.key, a.id, tonumber(a.mark)) end
       if a.urgent and a.job and not unqueued[a.job] then -- it stood in two lists, and was taken from one
@@ -21,7 +21,7 @@ for i = 6, #ARGV, 2 do
         unqueue(a)
       end
     end
-    local call = redis.call('HGET', a.name, 'call') or ''
+    local call = exec('HGET', a.name, 'call') or ''
     reply[#reply + 1] = {a.key, a.id, a.fence, a.deadline, a.depth, call, stored_record(a.key) or ''}
   end
 end

@@ -19,26 +19,35 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local FIELDS = {
-  'id', 'fence', 'began', 'deadline', 'depth', 'inboxes', 'invalid', 'refresh', 'linked', 'expires',
+  'id', 'fence', 'began', 'deadline', 'depth', 'inboxes', 'invalid', 'refresh', 'linked', 'reach', 'expires',
   'holder', 'token', 'watched', 'alive', 'patience', 'suspect', 'abandoned', -- once it runs
   'queue', 'job', 'urgent', 'missing', 'mark', -- where it was queued
 }
 
 local function int(n) return string.format('%.0f', n) end
+local function whole(text) return text and #text < 19 and tonumber(string.match(text, '^%d+$') or '') end
 local function after(ms) return math.min(now + ms, NEVER) end
 
+-- redis.call, except that a key of the wrong type counts as damage and goes, so that it strands nothing.
+local function exec(command, name, ...)
+  local reply = redis.pcall(command, name, ...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if string.find(tostring(reply.err), 'WRONGTYPE') then redis.call('DEL', name) end
+  return redis.call(command, name, ...)
+end
+
 local function expire(name, at)
-  if at >= NEVER then redis.call('PERSIST', name) else redis.call('PEXPIREAT', name, int(at)) end
+  if at >= NEVER then exec('PERSIST', name) else exec('PEXPIREAT', name, int(at)) end
 end
 
 -- A full server refuses a script's first write, but not those after it. A transition that ends or
 -- sustains an attempt must go through regardless, so it opens with a write that needs no memory.
-local function insist() redis.call('DEL', P) end
+local function insist() exec('DEL', P) end
 
 -- Kept at or above the clock in microseconds, so that it still rises after Redis has lost its data.
 local function next_fence()
-  local fence = int(math.max((tonumber(redis.call('GET', P .. 'fence')) or 0) + 1, now * 1000))
-  redis.call('SET', P .. 'fence', fence)
+  local fence = int(math.max((whole(exec('GET', P .. 'fence')) or 0) + 1, now * 1000))
+  exec('SET', P .. 'fence', fence)
   return fence
 end
 
@@ -63,33 +72,34 @@ local function stored_record(key)
 end
 
 local function load(key)
-  local values = redis.pcall('HMGET', P .. 'a:' .. key, unpack(FIELDS))
-  if not values.err and not values[1] then return nil end
+  local values = exec('HMGET', P .. 'a:' .. key, unpack(FIELDS))
+  if not values[1] then return nil end
   local a = {key = key, name = P .. 'a:' .. key}
-  for i, field in ipairs(FIELDS) do a[field] = values[i] or nil end
-  a.began, a.deadline, a.expires = tonumber(a.began), tonumber(a.deadline), tonumber(a.expires)
-  a.alive, a.patience = tonumber(a.alive), tonumber(a.patience)
-  if a.id and a.began and a.deadline and a.expires and a.inboxes and tonumber(a.fence) and tonumber(a.depth)
-      and (a.holder and a.alive and a.patience or not a.holder and a.queue) then
+  for i = 1, #FIELDS do a[FIELDS[i]] = values[i] or nil end
+  a.began, a.deadline, a.expires = whole(a.began), whole(a.deadline), whole(a.expires)
+  a.alive, a.patience, a.reach = whole(a.alive), whole(a.patience), whole(a.reach)
+  if string.match(a.id, '^%w+$') and a.began and a.deadline and a.expires and a.inboxes and whole(a.fence)
+      and whole(a.depth) and (a.holder and a.alive and a.patience or not a.holder and a.queue) then
+    if a.reach and now >= a.reach then a.invalid = '1' end -- see `limit_reach`
     return a
   end
-  redis.call('DEL', a.name) -- damaged: it must not hold the key
+  exec('DEL', a.name) -- damaged: it must not hold the key
   return nil
 end
 
 local function set(a, field, value)
   a[field] = value
-  if value then redis.call('HSET', a.name, field, value) else redis.call('HDEL', a.name, field) end
+  if value then exec('HSET', a.name, field, value) else exec('HDEL', a.name, field) end
 end
 
 -- Whatever happens to its holder and its waiters, an attempt goes by itself at this time.
 local function keep(a, expires)
   a.expires = expires
-  redis.call('PEXPIREAT', a.name, int(expires))
-  redis.call('ZADD', P .. 'attempts', int(expires), a.key)
+  exec('PEXPIREAT', a.name, int(expires))
+  exec('ZADD', P .. 'attempts', int(expires), a.key)
 end
 
 local function leave_mark(key, id, ms)
-  redis.call('SET', P .. 'm:' .. key, id)
+  exec('SET', P .. 'm:' .. key, id)
   expire(P .. 'm:' .. key, after(ms))
 end

@@ -5,44 +5,55 @@
 --   u:K   who used K: "aK2" for K2's attempt, "vK2" for K2's value, scored by when that goes
 --   cascade   the work list of invalidations under way; x:N is a u:K that is waiting on it
 
--- Makes the edges of `key` last as long as anything needs them: its value, or a dependent that
--- outlives that value (in flight, or in a stale window) and must still be reached from further up.
-local function retime(key)
-  local stack = {key}
-  while #stack > 0 do
-    local k = table.remove(stack)
-    local users, uses = P .. 'u:' .. k, P .. 'd:' .. k
-    redis.call('ZREMRANGEBYSCORE', users, '-inf', int(now))
-    local last = tonumber(redis.call('ZRANGE', users, -1, -1, 'WITHSCORES')[2]) or 0
-    if last > 0 then expire(users, last) end
-    local was = tonumber(redis.call('HGET', uses, ''))
+-- Drops the users of `key` that have gone, and returns when the last of the others goes.
+local function last_use(key)
+  local users = P .. 'u:' .. key
+  exec('ZREMRANGEBYSCORE', users, '-inf', int(now))
+  local last = tonumber(exec('ZRANGE', users, -1, -1, 'WITHSCORES')[2]) or 0
+  if last > 0 then expire(users, last) end
+  return last
+end
+
+-- Makes the edges of `key` last as long as its value, and until `need` for a dependent that outlives that value
+-- (in a stale window, say) and must still be reached from further up. They shorten again as their users go.
+local function retime(key, need, rewrite)
+  local keys, needs = {key}, {need}
+  while #keys > 0 do
+    local k, needed = table.remove(keys), table.remove(needs)
+    local uses, used = P .. 'd:' .. k, last_use(k)
+    local was = tonumber(exec('HGET', uses, ''))
     if was then
       local _, _, goes = stored_header(k)
-      last = math.max(last, goes or 0)
-      if last ~= was then
-        for _, dependency in ipairs(redis.call('HKEYS', uses)) do
+      local last = math.max(needed, goes or 0, math.min(used, was))
+      if last ~= was or rewrite then
+        for _, dependency in ipairs(exec('HKEYS', uses)) do
           if dependency ~= '' then
-            redis.call('ZADD', P .. 'u:' .. dependency, int(last), 'v' .. k)
-            stack[#stack + 1] = dependency
+            exec('ZADD', P .. 'u:' .. dependency, int(last), 'v' .. k)
+            keys[#keys + 1], needs[#needs + 1] = dependency, last
           end
         end
-        redis.call('HSET', uses, '', int(last))
+        exec('HSET', uses, '', int(last))
         expire(uses, last)
       end
     end
+    rewrite = false
   end
 end
 
--- Gives the edges of attempt `a` this expiry; 0 removes them. Returns the keys it has read.
+-- An attempt does not prolong the edges above what it reads, which would make a hit cost as much as all of them.
+-- Instead it counts as invalidated once they may have gone; by then its value could not be stored anyway.
+local function limit_reach(a, at)
+  if at < (a.reach or NEVER) then set(a, 'reach', int(at)) end
+end
+
+-- Gives the edges of attempt `a` this expiry; 0 removes them.
 local function time_reads(a, expires)
-  local reads = redis.call('SMEMBERS', P .. 'p:' .. a.key)
-  for _, dependency in ipairs(reads) do
-    redis.call('ZADD', P .. 'u:' .. dependency, int(expires), 'a' .. a.key)
-    retime(dependency)
+  for _, dependency in ipairs(exec('SMEMBERS', P .. 'p:' .. a.key)) do
+    exec('ZADD', P .. 'u:' .. dependency, int(expires), 'a' .. a.key)
+    retime(dependency, 0)
   end
   expire(P .. 'p:' .. a.key, expires)
   expire(P .. 'w:' .. a.key, expires)
-  return reads
 end
 
 local function evict(keys)
@@ -51,20 +62,21 @@ end
 
 -- Hands the dependents of `key` to the cascade, in constant time however many there are.
 local function detach(key)
-  if redis.call('EXISTS', P .. 'u:' .. key) == 0 then return false end
+  if exec('EXISTS', P .. 'u:' .. key) == 0 then return false end
   local name = 'x:' .. next_fence()
-  redis.call('RENAME', P .. 'u:' .. key, P .. name)
-  redis.call('RPUSH', P .. 'cascade', name)
+  exec('RENAME', P .. 'u:' .. key, P .. name)
+  exec('PERSIST', P .. name) -- an attempt in it may yet store a value that lasts longer
+  exec('RPUSH', P .. 'cascade', name)
   return true
 end
 
 -- Returns a measure of the work it took.
 local function invalidate(key)
-  redis.call('UNLINK', P .. 'v:' .. key, P .. 'm:' .. key)
+  exec('UNLINK', P .. 'v:' .. key, P .. 'm:' .. key)
   local a = load(key)
   if a then set(a, 'invalid', '1') end
   detach(key)
-  local edges = redis.call('HLEN', P .. 'd:' .. key)
-  if edges > 0 then retime(key) end
+  local edges = exec('HLEN', P .. 'd:' .. key)
+  if edges > 0 then retime(key, 0) end
   return 1 + edges
 end

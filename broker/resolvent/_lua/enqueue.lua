@@ -14,23 +14,23 @@ for i = 5, #ARGV, 3 do
   local a = current(ARGV[i])
   if a and a.id == ARGV[i + 1] and not a.holder and (a.job or '') == ARGV[i + 2] then
     if a.job then
-      redis.call('DEL', 'rq:job:' .. a.job)
+      exec('DEL', 'rq:job:' .. a.job)
       unqueue(a)
       set(a, 'missing', nil)
     end
     keep(a, math.min(a.deadline + LINGER, after(UNCLAIMED)))
-    redis.call('HSET', a.name, 'job', job, 'expires', int(a.expires))
+    exec('HSET', a.name, 'job', job, 'expires', int(a.expires))
     taken, last, urgent, expires = taken + 1, a, urgent or a.urgent, math.max(expires, a.expires)
   end
 end
 if not last then return 0 end
 
 -- RQ's own timeout is off: it counts from another moment, and must not cut an attempt short.
-redis.call('HSET', 'rq:job:' .. job, 'data', data, 'description', description, 'origin', last.queue,
+exec('HSET', 'rq:job:' .. job, 'data', data, 'description', description, 'origin', last.queue,
   'status', 'queued', 'created_at', time, 'enqueued_at', time, 'timeout', '-1', 'result_ttl', '0',
   'failure_ttl', '60', 'attempts', taken)
 expire('rq:job:' .. job, expires)
-redis.call('SADD', 'rq:queues', rq_queue(last))
-redis.call(urgent and 'LPUSH' or 'RPUSH', rq_queue(last), job)
-if urgent then redis.call('RPUSH', urgent_queue(last), job) end
+exec('SADD', 'rq:queues', rq_queue(last))
+exec(urgent and 'LPUSH' or 'RPUSH', rq_queue(last), job)
+if urgent then exec('RPUSH', urgent_queue(last), job) end
 return taken

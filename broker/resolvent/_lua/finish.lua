@@ -12,33 +12,37 @@ local a = load(key)
 if not a or a.id ~= id or a.token ~= token then
   -- The join that this report takes back may still be on its way.
   if kind == 'void' then
-    redis.call('SET', P .. 'o:' .. id, outcome({id = id, key = key}, kind, '', 0), 'PX', LINGER, 'NX')
+    exec('SET', P .. 'o:' .. id, outcome({id = id, key = key}, kind, '', 0), 'PX', LINGER, 'NX')
   end
   return ended(key, id)
 end
 
-if string.find(given, 'm') then insist() else redis.call('DEL', P .. 'm:' .. key) end
+if string.find(given, 'm') then insist() else exec('DEL', P .. 'm:' .. key) end
 local tainted = string.find(given, 't')
 local flags, fresh = tainted and 't' or '', 0
 
--- Turns what the attempt read into the edges of its value.
-local function settle_edges(replace)
-  local uses, reads = P .. 'd:' .. key, a.linked and redis.call('SMEMBERS', P .. 'p:' .. key) or {}
-  local before = replace and redis.call('HKEYS', uses) or {}
-  if #before > 0 then -- the old value's edges now serve only those that were built on it
-    local last = redis.call('ZRANGE', P .. 'u:' .. key, -1, -1, 'WITHSCORES')[2] or 0
-    redis.call('DEL', uses)
-    for _, dependency in ipairs(before) do
-      if dependency ~= '' then
-        redis.call('ZADD', P .. 'u:' .. dependency, last, 'v' .. key)
-        retime(dependency)
-      end
+-- Turns what the attempt read into the edges of the key. With no value stored, they serve only its waiters.
+local function settle_edges(replace, goes)
+  local uses, reads = P .. 'd:' .. key, a.linked and exec('SMEMBERS', P .. 'p:' .. key) or {}
+  local before = replace and exec('HKEYS', uses) or {}
+  if #before == 0 and #reads == 0 then return end
+  local used = last_use(key)
+  local was = tonumber(exec('HGET', uses, '')) or 0
+  if #before > 0 then exec('DEL', uses) end
+  for _, dependency in ipairs(used == 0 and before or {}) do -- else they stay, for those built on the old value
+    if dependency ~= '' then
+      exec('ZREM', P .. 'u:' .. dependency, 'v' .. key)
+      retime(dependency, 0)
     end
   end
-  if #reads == 0 then return end
-  for _, dependency in ipairs(reads) do redis.call('HSET', uses, dependency, '1') end
-  redis.call('HSET', uses, '', '-1')
-  retime(key)
+  if #reads == 0 or not goes and used == 0 then return end
+  for _, dependency in ipairs(reads) do exec('HSET', uses, dependency, '1') end
+  exec('HSET', uses, '', int(was))
+  retime(key, goes or used, true)
+  for _, member in ipairs(exec('ZRANGE', P .. 'u:' .. key, 0, -1)) do
+    local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))
+    if user then limit_reach(user, goes or user.expires) end
+  end
 end
 
 if kind == 'value' and not a.invalid then
@@ -48,21 +52,24 @@ if kind == 'value' and not a.invalid then
   local _, old_fresh = stored_header(key)
   -- What a refresh replaces goes, even where the new value cannot be stored.
   if a.refresh and old_fresh then
-    redis.call('UNLINK', P .. 'v:' .. key)
+    exec('UNLINK', P .. 'v:' .. key)
     if detach(key) then flags = flags .. 'c' end
   end
   if old_fresh then evict({key}) end
+  local goes = stores and math.min(fresh + window, NEVER)
   if stores then
-    local goes = math.min(fresh + window, NEVER)
     local record = string.format('R1%s%013.0f%013.0f%013.0f', fresh < own and 'd' or 'e', now, fresh, goes) .. payload
     if goes < NEVER then
-      redis.call('SET', P .. 'v:' .. key, record, 'PXAT', int(goes))
+      exec('SET', P .. 'v:' .. key, record, 'PXAT', int(goes))
     else
-      redis.call('SET', P .. 'v:' .. key, record)
+      exec('SET', P .. 'v:' .. key, record)
     end
     flags = flags .. 's'
   end
-  settle_edges(stores or a.refresh)
+  settle_edges(stores or a.refresh, goes)
+elseif kind == 'error' and not a.invalid then -- a waiter may store a fallback, which then rests on the same reads
+  fresh = tonumber(bound)
+  settle_edges(false)
 end
 
 if now >= a.deadline and kind ~= 'void' then kind = 'timeout' end

@@ -11,7 +11,7 @@ else
   insist()
   -- Attempts first: one that ends before the first scan meets it has left a value for the second.
   for _, kinds in ipairs({'a', '[vmu]'}) do
-    redis.call('RPUSH', P .. 'cascade', '0 ' .. ARGV[2] .. kinds .. ':' .. ARGV[3])
+    exec('RPUSH', P .. 'cascade', '0 ' .. ARGV[2] .. kinds .. ':' .. ARGV[3])
   end
 end
-return redis.call('LLEN', P .. 'cascade')
+return exec('LLEN', P .. 'cascade')

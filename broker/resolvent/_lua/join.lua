@@ -7,7 +7,7 @@
 --   depth     of a new attempt
 --   watched, lease, patience    the caller's terms as a holder
 --   discard   the first bytes of a record that the caller found corrupt
---   token     names this wait; binds: 1 if the parents' values depend on this key
+--   token     names this wait ('' for a caller that will not wait); binds: 1 if the parents' values depend on this key
 --   and then a key and an id for each attempt of the resolver that makes this call
 -- Replies: {'hit', NOW, RECORD}  {'miss', NOW}  a view, 'started' or 'joined'  {'ended', NOW, OUTCOME}
 --   {'marked', NOW, ID}  {'cycle', NOW, PATH}  {'undecided', NOW}  {'deep', NOW}
@@ -25,20 +25,24 @@ end
 
 -- Records that the parents read this key and, given an attempt, that they wait for it.
 local function link(awaited)
-  local bound = false
+  local bound, _, goes = false, nil, nil
+  if binds == '1' and not awaited and exec('EXISTS', P .. 'd:' .. key) == 1 then _, _, goes = stored_header(key) end
   for _, parent in ipairs(parents) do
-    if not parent.linked then set(parent, 'linked', '1') end
-    if binds == '1' and parent.key ~= key and redis.call('SADD', P .. 'p:' .. parent.key, key) == 1 then
-      expire(P .. 'p:' .. parent.key, parent.expires)
-      redis.call('ZADD', P .. 'u:' .. key, int(parent.expires), 'a' .. parent.key)
-      bound = true
-    end
-    if awaited then
-      redis.call('HSET', P .. 'w:' .. parent.key, token, awaited.id .. ' ' .. key)
-      expire(P .. 'w:' .. parent.key, parent.expires)
+    if not concluded[parent.id] then
+      if not parent.linked then set(parent, 'linked', '1') end
+      if binds == '1' and parent.key ~= key and exec('SADD', P .. 'p:' .. parent.key, key) == 1 then
+        expire(P .. 'p:' .. parent.key, parent.expires)
+        exec('ZADD', P .. 'u:' .. key, int(parent.expires), 'a' .. parent.key)
+        bound = true
+      end
+      if goes then limit_reach(parent, goes) end
+      if awaited and token ~= '' then
+        exec('HSET', P .. 'w:' .. parent.key, token, awaited.id .. ' ' .. key)
+        expire(P .. 'w:' .. parent.key, parent.expires)
+      end
     end
   end
-  if bound then retime(key) end
+  if bound then last_use(key) end
 end
 
 -- The keys from attempt `first` to a parent along wait-for edges, and whether a holder on the way is suspect.
@@ -56,7 +60,7 @@ local function path_to_parent(first)
       end
       return path, suspect
     end
-    local waits = a.linked and redis.call('HGETALL', P .. 'w:' .. a.key) or {}
+    local waits = a.linked and exec('HGETALL', P .. 'w:' .. a.key) or {}
     for i = 1, #waits, 2 do
       local next_id, next_key = string.match(waits[i + 1], '^(%S+) (.*)$')
       if next_id and not seen[next_id] then
@@ -66,7 +70,7 @@ local function path_to_parent(first)
           b.via = a
           frontier[#frontier + 1] = b
         else
-          redis.call('HDEL', P .. 'w:' .. a.key, waits[i])
+          exec('HDEL', P .. 'w:' .. a.key, waits[i])
         end
       end
     end
@@ -86,7 +90,7 @@ local function start()
     a.queue, expires = queue, after(UNENQUEUED)
     terms = {'queue', queue, 'call', call, 'mark', mark}
   end
-  redis.call('HSET', a.name, 'id', id, 'fence', a.fence, 'began', int(now), 'deadline', int(a.deadline),
+  exec('HSET', a.name, 'id', id, 'fence', a.fence, 'began', int(now), 'deadline', int(a.deadline),
     'depth', depth, 'inboxes', inbox, 'expires', int(expires), unpack(terms))
   keep(a, expires)
   return a
@@ -94,7 +98,7 @@ end
 
 local record, old = stored_record(key), false
 if record and discard ~= '' and string.sub(record, 1, #discard) == discard then
-  redis.call('DEL', P .. 'v:' .. key)
+  exec('DEL', P .. 'v:' .. key)
   record = false
 end
 if record and mode ~= 'refresh' then
@@ -110,7 +114,7 @@ if mode == 'look' then return {'miss', now} end
 local a = current(key)
 local verdict = (not a or a.id == id) and 'started' or 'joined' -- the same id: this script was sent twice
 if not a then
-  local sent_before, marked = unpack(redis.call('MGET', P .. 'o:' .. id, P .. 'm:' .. key))
+  local sent_before, marked = unpack(exec('MGET', P .. 'o:' .. id, P .. 'm:' .. key))
   local refusal = sent_before and {'ended', now, sent_before} or marked and {'marked', now, marked}
     or tonumber(depth) > MAX_DEPTH and {'deep', now}
   if not refusal then a = start() elseif not old then return refusal end
@@ -122,18 +126,18 @@ if old then
 end
 
 if verdict == 'joined' then
-  if #parents > 0 and now < a.deadline then
+  if #parents > 0 and token ~= '' and now < a.deadline then
     local path, suspect = path_to_parent(a)
     if path then return suspect and {'undecided', now} or {'cycle', now, path} end
   end
   if not string.find(a.inboxes, inbox, 1, true) then set(a, 'inboxes', a.inboxes .. ' ' .. inbox) end
 end
 if mode == 'refresh' and not a.refresh then set(a, 'refresh', '1') end
-if #parents > 0 then
+if #ARGV > 16 then -- also for a parent that has been fenced, and still fills a slot
   link(a)
   if not a.holder and not a.urgent then -- a dependency goes first, and may take a lent slot
     set(a, 'urgent', '1')
-    if a.job and not redis.call('LPOS', urgent_queue(a), a.job) then redis.call('RPUSH', urgent_queue(a), a.job) end
+    if a.job and not exec('LPOS', urgent_queue(a), a.job) then exec('RPUSH', urgent_queue(a), a.job) end
   end
 end
 return view(verdict, a, '', verdict == 'started' and queue == '' and record)

@@ -3,5 +3,5 @@
 -- ARGV: the wait's token, then the key of each attempt of the resolver that made the call
 -- Reply: 1
 
-for i = 2, #ARGV do redis.call('HDEL', P .. 'w:' .. ARGV[i], ARGV[1]) end
+for i = 2, #ARGV do exec('HDEL', P .. 'w:' .. ARGV[i], ARGV[1]) end
 return 1

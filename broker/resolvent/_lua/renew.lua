@@ -8,8 +8,8 @@ local a = load(key)
 if not a or a.id ~= id or a.token ~= token then return ended(key, id) end
 if a.abandoned then return {'renewed', now} end -- a heartbeat that was overtaken
 
-redis.call('HDEL', a.name, 'suspect')
+exec('HDEL', a.name, 'suspect')
 keep(a, after(lease + a.patience + LINGER))
-redis.call('HSET', a.name, 'watched', watched, 'alive', int(after(tonumber(lease))), 'expires', int(a.expires))
+exec('HSET', a.name, 'watched', watched, 'alive', int(after(tonumber(lease))), 'expires', int(a.expires))
 if a.linked then time_reads(a, a.expires) end
 return {'renewed', now}

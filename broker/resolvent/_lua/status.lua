@@ -13,14 +13,14 @@ for _, field in ipairs(a and FIELDS or {}) do
 end
 
 local stored, fresh, _, why = stored_header(key)
-if not stored and redis.call('EXISTS', P .. 'v:' .. key) == 1 then stored, fresh, why = 0, NEVER, '?' end
+if not stored and exec('EXISTS', P .. 'v:' .. key) == 1 then stored, fresh, why = 0, NEVER, '?' end
 
 local dependencies, dependents = {}, {}
 if ARGV[2] == '1' then
-  dependencies = redis.call('SMEMBERS', P .. 'p:' .. key)
-  for _, dependency in ipairs(stored and redis.call('HKEYS', P .. 'd:' .. key) or {}) do
+  dependencies = exec('SMEMBERS', P .. 'p:' .. key)
+  for _, dependency in ipairs(stored and exec('HKEYS', P .. 'd:' .. key) or {}) do
     if dependency ~= '' then dependencies[#dependencies + 1] = dependency end
   end
-  dependents = redis.call('ZRANGEBYSCORE', P .. 'u:' .. key, '(' .. int(now), '+inf')
+  dependents = exec('ZRANGEBYSCORE', P .. 'u:' .. key, '(' .. int(now), '+inf')
 end
-return {now, stored and {stored, fresh, why} or {}, fields, redis.call('GET', P .. 'm:' .. key) or '', dependencies, dependents}
+return {now, stored and {stored, fresh, why} or {}, fields, exec('GET', P .. 'm:' .. key) or '', dependencies, dependents}
