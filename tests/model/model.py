@@ -27,10 +27,10 @@ class Attempt:
     invalid: bool = False
     refresh: bool = False
     abandoned: bool = False
-    fresh: int = NEVER  # of its value, once it has one
+    fresh: int = NEVER  # of its value or error, once it has one
     waits: dict = field(default_factory=dict)  # token -> Attempt
     read: set = field(default_factory=set)  # keys
-    used: set = field(default_factory=set)  # the Attempts whose values it has or awaits
+    used: set = field(default_factory=set)  # the Attempts whose values or errors it has or awaits
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Model:
 
     def _end(self, a, kind, *, stored=False, reporter=None):
         del self.attempts[a.key]
-        if kind != "value" or a.invalid:
+        if kind not in ("value", "error") or a.invalid:
             self._disuse(a)
         outcome = (a.id, kind, stored, a.invalid)
         self.outcomes[a.id] = outcome, self.after(LINGER)
@@ -95,7 +95,7 @@ class Model:
         return outcome
 
     def _disuse(self, a):
-        """Its waiters get no value from it."""
+        """Its waiters get nothing from it that rests on what it read."""
         for user in self.history:
             user.used.discard(a)
 
@@ -119,7 +119,7 @@ class Model:
 
     # Waiters
 
-    def join(self, key, id, inbox, mode, stale, timeout, queue, mark, watched, parent, binds):
+    def join(self, key, id, inbox, mode, stale, timeout, queue, mark, watched, parent, binds, waits):
         parent = parent and self._find(*parent)
         value = self.values.get(key) if mode != "refresh" else None
         if value and self.now >= value.source.fresh + stale:
@@ -144,13 +144,13 @@ class Model:
         if not a:
             return self._ended(key, id) if id in self.outcomes else ("marked", self.marks[key][0])
 
-        if parent and verdict == "joined" and self.now < a.deadline and (path := self._path(a, parent)):
+        if parent and waits and verdict == "joined" and self.now < a.deadline and (path := self._path(a, parent)):
             return ("undecided",) if any(b.suspect for b in path) else ("cycle", [b.key for b in path])
         a.waiting.add(inbox)
         a.refresh |= mode == "refresh"
-        if parent:
+        if parent and waits:
             parent.waits[id] = a
-            self._link(parent, binds, a)
+        self._link(parent, binds, a)
         return self._view(verdict, a)
 
     def _link(self, parent, binds, source):
@@ -228,6 +228,8 @@ class Model:
             a.fresh = min(self.after(ttl), bound)
             if stored := a.fresh > self.now and "t" not in flags:
                 self.values[key] = Value(a, min(a.fresh + window, NEVER))
+        elif kind == "error" and not a.invalid:
+            a.fresh = bound
         late = self.now >= a.deadline and kind != "void"
         return "finished", self._end(a, "timeout" if late else kind, stored=stored, reporter=inbox)
 
@@ -265,6 +267,14 @@ class Model:
         self.marks.pop(key, None)
         if a := self.attempts.get(key):
             a.invalid = True
+
+    def limit_reach(self, reaches):
+        """The scripts say when an attempt's edges stop reaching it. From then on it counts as invalidated."""
+        for key, reach in reaches.items():
+            a = self.attempts.get(key)
+            assert a, "the scripts have an attempt that the model lacks"
+            assert a.read, "an attempt that has read nothing needs no edges"
+            a.invalid |= self.now >= reach
 
     def _live(self):
         """The attempts whose values a new call could still get."""

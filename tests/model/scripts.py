@@ -3,7 +3,7 @@
 from resolvent._codec import Codec
 from resolvent._status import parse_status
 from resolvent._store import _SOURCES, HEADER, Outcome, Store, View
-from tests.model.model import LEASE, PATIENCE
+from tests.model.model import LEASE, NEVER, PATIENCE
 
 START = 4_000_000_000_000  # in 2096, so that the server itself expires nothing
 STRETCH = 3600  # an expiry of a second is stored as an hour, to be read back however late a reply is
@@ -68,6 +68,7 @@ class Scripts:
         self.now = START
         self.closed = set()
         self.told, self.evicted = [], set()
+        self.reaches = {}
         self._fences = {}
         self._run = {name: client.register_script(HARNESS.replace(b"SOURCE", code)) for name, code in sources.items()}
         self._expire, self._snapshot = client.register_script(EXPIRE), client.register_script(SNAPSHOT)
@@ -77,12 +78,15 @@ class Scripts:
         self._expire(args=[START + (self.now - 500 - START) * STRETCH])
 
     def snapshot(self, keys):
-        """Each key's attempt, record and mark, and the jobs in the queue."""
+        """Each key's attempt, record and mark, and the jobs in the queue. It also notes `reaches`."""
         rows, jobs = self._snapshot([self.store.prefix], keys)
-        state = {}
+        state, self.reaches = {}, {}
         for key, (fields, record, mark) in zip(keys, rows, strict=True):
             a = {name.decode(): value.decode() for name, value in zip(fields[::2], fields[1::2], strict=True)}
-            attempt = (*map(a.get, ("id", "holder", "token", "job")), "invalid" in a, "suspect" in a) if a else None
+            if "reach" in a:
+                self.reaches[key] = int(a["reach"])
+            invalid = "invalid" in a or self.now >= self.reaches.get(key, NEVER)
+            attempt = (*map(a.get, ("id", "holder", "token", "job")), invalid, "suspect" in a) if a else None
             value = (codec.decode(record[HEADER:]), int(record[16:29]), int(record[29:HEADER])) if record else None
             state[key] = attempt, value, mark.decode() or None
         return state, sorted(job.decode() for job in jobs)
@@ -121,9 +125,10 @@ class Scripts:
                 return verdict, [key.decode() for key in reply[2]]
         return (verdict,)
 
-    def join(self, key, id, inbox, mode, stale, timeout, queue, mark, watched, parent, binds):
+    def join(self, key, id, inbox, mode, stale, timeout, queue, mark, watched, parent, binds, waits):
+        wait = id if waits else ""
         attempt, terms = (timeout, queue, "call", mark, 1), (watched, LEASE, PATIENCE)
-        reply = self._send("join", key, id, inbox, mode, stale, *attempt, *terms, "", id, binds, *(parent or ()))
+        reply = self._send("join", key, id, inbox, mode, stale, *attempt, *terms, "", wait, binds, *(parent or ()))
         return self._meaning(reply)
 
     def check(self, key, id):

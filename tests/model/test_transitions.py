@@ -80,7 +80,9 @@ class Fleet:
         self.compare()
 
     def compare(self):
-        assert self.scripts.snapshot(KEYS) == self.expected()
+        found = self.scripts.snapshot(KEYS)
+        self.model.limit_reach(self.scripts.reaches)
+        assert found == self.expected()
 
     def expected(self, suspicion=True):
         """Suspicion comes of looking at a holder, which the second sending may be the first to do."""
@@ -98,9 +100,10 @@ class Fleet:
 
     def call(self, parent=None, id=None):
         pick = self.pick
+        key = pick(*KEYS, *(key for key in KEYS * 3 if not parent or key != parent.key))
         self.send(
             "join",
-            pick(*KEYS, *(key for key in KEYS * 3 if not parent or key != parent.key)),
+            key,
             id or next(self.ids),
             pick(*INBOXES),
             pick(*["get"] * 7, "refresh", "serve", "look"),
@@ -110,7 +113,8 @@ class Fleet:
             pick(0, 0, 0, 0, 0, 20_000, NEVER),  # mark
             pick(True, True, False),  # watched
             parent and (parent.key, parent.id),
-            bool(parent) and not parent.mark and pick(*[True] * 7, False),  # binds
+            bool(parent) and parent.key != key and not parent.mark and pick(*[True] * 7, False),  # binds
+            pick(*[True] * 7, False),  # waits
         )
 
     def nested_call(self):
@@ -154,7 +158,7 @@ class Fleet:
     def finish(self):
         a, token = self.held()
         if a:
-            kind = self.pick(*["value"] * 7, "error", "interrupted", "void")
+            kind = self.pick(*["value"] * 7, "error", "error", "interrupted", "void")
             flags = "m" if kind == "interrupted" else self.pick(*[""] * 9, "t")
             bound = min((used.fresh for used in a.used), default=NEVER)
             ttl, window = self.pick(0, 2000, 2000, 30_000, NEVER, NEVER), self.pick(0, 20_000)
@@ -248,7 +252,7 @@ def test_a_parent_that_its_own_call_finds_lost_stays_gone(backend):
     fleet = Fleet(backend.redis, _SOURCES)
 
     def join(key, id, parent=None):
-        fleet.apply("join", (key, id, "p1", "get", 0, NEVER, "", 0, True, parent, True))
+        fleet.apply("join", (key, id, "p1", "get", 0, NEVER, "", 0, True, parent, True, True))
 
     join(KEYS[0], "outer")
     join(KEYS[1], "inner", parent=(KEYS[0], "outer"))
@@ -265,7 +269,7 @@ BREAKAGES = {
     "the exclusive claim": ("claim", " and (not a.holder or a.token == token)", ""),
     "the invalidation check": ("finish", "kind == 'value' and not a.invalid", "kind == 'value'"),
     "the cascade": ("cascade", "\n  detach(key)\n", "\n"),
-    "the edges of a value": ("finish", "settle_edges(stores or a.refresh)", ""),
+    "the edges of a value": ("finish", "settle_edges(stores or a.refresh, goes)", ""),
     "the mark": ("claim", "leave_mark(a.key, a.id, tonumber(a.mark))", ""),
     "the patience with a suspect": ("check", ">= a.patience", ">= 0"),
     "a join that is sent twice": ("join", "(not a or a.id == id)", "(not a)"),
