@@ -28,10 +28,10 @@ BACKGROUND_RUNS = 64  # of stale values at a time in one process; further ones w
 
 
 class Turn:
-    __slots__ = ("_direct", "_engine", "_jobs", "_later", "_reads", "_starts", "_woken")
+    __slots__ = ("_direct", "_jobs", "_later", "_reads", "_starts", "_woken", "engine")
 
     def __init__(self, engine: "Engine", *, direct: bool = False) -> None:
-        self._engine = engine
+        self.engine = engine
         self._direct = direct
         self._reads: list[Read] = []
         self._woken: list[Call] = []
@@ -40,19 +40,19 @@ class Turn:
         self._later: list[tuple[Any, ...]] = []
 
     def __enter__(self) -> "Turn":
-        self._engine.flights.lock.acquire()
+        self.engine.flights.lock.acquire()
         return self
 
     def __exit__(self, *_: object) -> None:
         try:  # a run is admitted under the lock, so that a flight with a local attempt always has one
             runs = [self._admit(batch) for batch in _batches(self._starts)] if self._starts else ()
         finally:
-            self._engine.flights.lock.release()
+            self.engine.flights.lock.release()
         for run, port, handed in runs:
             if handed:
                 port.put(run)
             else:
-                self._engine.holder.launch(run, port.loop)
+                self.engine.holder.launch(run, port.loop)
         if self._jobs:
             self._enqueue()
         for action in self._later:
@@ -60,7 +60,7 @@ class Turn:
         if self._woken:
             self._wake()
         if self._reads:
-            inbox = self._engine.inbox
+            inbox = self.engine.inbox
             if inbox.ready or all(read.kind == "get" for read in self._reads):
                 self._send(direct=self._direct)
             else:
@@ -72,15 +72,15 @@ class Turn:
         self._later.append((action, *args))
 
     def emit(self, call: Call, kind: EventKind, attempt_id: str) -> None:
-        if self._engine.hooks.event:
-            self.later(call.context.copy().run, self._engine.hooks.emit, kind, call.request.key, attempt_id)
+        if self.engine.hooks.event:
+            self.later(call.context.copy().run, self.engine.hooks.emit, kind, call.request.key, attempt_id)
 
     def wake(self, call: Call) -> None:
-        self._engine.flights.unwoken.add(call)
+        self.engine.flights.unwoken.add(call)
         self._woken.append(call)
 
     def start(self, call: Call, view: View, deadline: float, previous: bytes) -> None:
-        if not self._engine.holder.holds(view.id):
+        if not self.engine.holder.holds(view.id):
             self._starts.append((call, view, deadline, previous))
 
     def enqueue(self, call: Call, view: View, redis_now: int) -> None:
@@ -92,7 +92,7 @@ class Turn:
         elif flight.shared and not flight.missed and flight.first.request.spec.plain:
             read = Read(flight, "get", "")
         else:
-            read = Read(flight, "join", self._engine.new_id())
+            read = Read(flight, "join", self.engine.new_id())
             if read.call.linked and read.call.mode != "look" and read.call.wait:
                 flight.edge = flight.edge or read.attempt_id
         flight.read = read
@@ -103,19 +103,19 @@ class Turn:
 
     def take_back(self, key: str, attempt_id: str) -> None:
         """A join may have started an attempt that nobody is going to run."""
-        engine = self._engine
+        engine = self.engine
         arguments = (key, attempt_id, attempt_id, engine.identity, "void", "", 0, 0, 0, "")
         self.later(engine.insist, [engine.store.script("finish", *arguments)], len)
 
     def unlink(self, flight: Flight) -> None:
         if flight.edge and (parent := flight.first.parent):
-            command = self._engine.store.script("leave", flight.edge, *(held.key for held in parent.held))
-            self.later(self._engine.insist, [command], len)
+            command = self.engine.store.script("leave", flight.edge, *(held.key for held in parent.held))
+            self.later(self.engine.insist, [command], len)
 
     # Carried out after it
 
     def _send(self, *, direct: bool = False) -> None:
-        engine = self._engine
+        engine = self.engine
         sent, epoch = now(), engine.cache.epoch
         commands = []
         for read in self._reads:
@@ -125,7 +125,7 @@ class Turn:
         engine.link.send(commands, partial(engine.flights.replied, self._reads), direct=direct)
 
     def _command(self, read: Read) -> Command:
-        engine, flight, call = self._engine, read.flight, read.call
+        engine, flight, call = self.engine, read.flight, read.call
         if read.kind == "get":
             return (b"GET", engine.store.values + flight.key)
         if read.kind == "check":
@@ -156,7 +156,7 @@ class Turn:
 
     def _admit(self, batch: Sequence[tuple[Call, View, float, bytes]]) -> tuple[Run, Port, bool]:
         """Returns the run, its starter's port, and whether it is for the starter's own thread."""
-        holder = self._engine.holder
+        holder = self.engine.holder
         first, view, _, _ = batch[0]
         run = Run(
             holder,
@@ -176,7 +176,7 @@ class Turn:
         return run, first.port, handed
 
     def _enqueue(self) -> None:
-        engine = self._engine
+        engine = self.engine
         batches = list(_batches(self._jobs))
         commands = [
             _jobs.enqueue(engine, batch[0][2], [(call.request.key, view.id, view.job) for call, view, _ in batch])
@@ -200,7 +200,7 @@ class Turn:
         for loop, calls in by_loop.items():  # one system call for each loop
             with suppress(RuntimeError):  # it is closed, and the callers with it
                 loop.call_soon_threadsafe(_deliver, calls)
-        self._engine.flights.unwoken.difference_update(self._woken)
+        self.engine.flights.unwoken.difference_update(self._woken)
 
 
 def _deliver(calls: list[Call]) -> None:

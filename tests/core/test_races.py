@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from resolvent import AttemptInterruptedError, BrokerUnavailableError, EncodingError, _flights
+from resolvent import AttemptInterruptedError, BrokerUnavailableError, EncodingError, _rules
 from resolvent._store import _SHAS
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
@@ -30,8 +30,8 @@ def assert_outcome(call, fails):
 
 @pytest.fixture
 def no_rechecks(monkeypatch):
-    monkeypatch.setattr(_flights, "RECHECK", 3600)
-    monkeypatch.setattr(_flights, "SOON", 3600)
+    monkeypatch.setattr(_rules, "RECHECK", 3600)
+    monkeypatch.setattr(_rules, "SOON", 3600)
 
 
 @pytest.mark.parametrize("fails", [False, True])

@@ -46,7 +46,7 @@ local function insist() exec('DEL', P) end
 
 -- Kept at or above the clock in microseconds, so that it still rises after Redis has lost its data.
 local function next_fence()
-  local fence = int(math.max((whole(exec('GET', P .. 'fence')) or 0) + 1, now * 1000))
+  local fence = int(math.max((whole(exec('GET', P .. 'fence')) or 0) + 1, clock[1] * 1000000 + clock[2]))
   exec('SET', P .. 'fence', fence)
   return fence
 end

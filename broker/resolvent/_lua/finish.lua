@@ -60,7 +60,7 @@ if kind == 'value' and not a.invalid then
   if stores then
     local record = string.format('R1%s%013.0f%013.0f%013.0f', fresh < own and 'd' or 'e', now, fresh, goes) .. payload
     if goes < NEVER then
-      exec('SET', P .. 'v:' .. key, record, 'PXAT', int(goes))
+      exec('SET', P .. 'v:' .. key, record, 'PXAT', int(goes - 1)) -- Redis keeps a key through that millisecond
     else
       exec('SET', P .. 'v:' .. key, record)
     end
