@@ -16,25 +16,27 @@ from resolvent._store import plain_payload
 from resolvent._threads import now
 
 FIRST_ANSWER = 0.5  # however short its wait, a call stays this long for Redis's first answer
+_COLD = 3  # after more misses in a row, as with tool calls, a resolver goes straight to the join script
 _UNLINK = 0.2  # how long a call that leaves a resolver stays for its wait-for edge to go
 
 
 def look_ahead(engine: Engine, request: Request, *, may_block: bool) -> bytes | bool:
-    """The hot path, around the state machine: a payload, or else whether a GET has just missed."""
+    """The hot path, around the state machine: a payload, or else whether a bare GET would be wasted."""
     spec, key = request.spec, request.key
     if scope.get() is not None:
         return False
     if spec.local:
         payload = engine.cache.get(key)
+    elif spec.misses > _COLD or not spec.ttl:
+        return True
     elif not (may_block and spec.plain) or key in engine.flights.shared:
         return False
-    elif not spec.ttl:
-        return True
     elif replies := engine.link.try_now(((b"GET", engine.store.values + key),)):
         if not (payload := plain_payload(reply := replies[0])):
             if isinstance(reply, Failure) and "WRONGTYPE" not in reply.message:
                 raise reply.error(key)
             return True
+        spec.misses = 0
     else:
         return False
     if payload and engine.hooks.event:
@@ -65,8 +67,10 @@ def attend(
         yield from leave(port, engine, [call])
         if call.payload is None:
             call.failure = call.failure or _messages.wait_over(request.key, view.id if view else None, wait)
-    if call.hit and mode == "get":
-        engine.hooks.emit("hit", request.key)
+    if mode == "get":
+        request.spec.misses = 0 if call.hit else request.spec.misses + 1
+        if call.hit:
+            engine.hooks.emit("hit", request.key)
     return call
 
 

@@ -29,7 +29,7 @@ async def aget(broker: "Broker", request: Request, wait: float = inf) -> Any:
     found = look_ahead(engine, request, may_block=False)
     if isinstance(found, bytes):
         return request.spec.codec.decode(found, request.key)
-    return value_of(await adrive(attend, engine, request, "get", wait))
+    return value_of(await adrive(attend, engine, request, "get", wait, found))
 
 
 class Resolution(Generic[V_co]):

@@ -49,6 +49,7 @@ class Spec:
     size: int | None = None  # of a batch; None for a resolver of single values
     description: Callable[[], str] | None = None
 
+    misses: int = field(init=False, default=0)  # in a row, in this process
     is_async: bool = field(init=False)
     window: float = field(init=False)  # how long a value is kept past its ttl
     mark: int = field(init=False)  # milliseconds

@@ -273,6 +273,7 @@ def test_a_task_that_outlives_its_resolver_is_no_dependency(broker):
 
 
 def many_dependents(broker, count):
+    broker._connect().sweep = lambda: None  # so that the test alone works off the cascade
     (root,) = declare(lambda: 1, broker, name="root", ttl=600)
     dependents = broker.batch_resolver(ttl=600, name="dependent", size=100)(lambda items: [root()] * len(items))
     assert sum(dependents(range(count))) == count
@@ -283,7 +284,6 @@ def test_ten_thousand_dependents_go_in_small_steps(real):
     broker = real.broker()
     root = many_dependents(broker, 10_000)
     engine, left = broker._engine, [10_000]
-    engine._next_sweep = float("inf")
     command = engine.store.script("invalidate", "key", root.at().key)
     while drive(exchange, engine, [command])[0]:
         command = engine.store.script("cascade")
@@ -297,7 +297,6 @@ def test_a_cascade_survives_the_process_that_began_it(real, heir):
     first, second = real.broker(), real.broker()
     root = many_dependents(first, 1000)
     engine = first._engine
-    engine._next_sweep = float("inf")
     drive(exchange, engine, [engine.store.script("invalidate", "key", root.at().key), engine.store.script("cascade")])
     first.close()
     assert real.keys({"v"})
@@ -435,3 +434,25 @@ def test_a_hit_inside_a_resolver_costs_the_same_however_much_lies_beneath_it(rea
     before = real.redis.info("stats")["total_commands_processed"]
     user()
     assert real.redis.info("stats")["total_commands_processed"] - before < 150
+
+
+def test_heartbeats_keep_the_edges_of_a_failed_dependency_for_a_resolver_that_goes_on(backend):
+    broker, gate = backend.broker(lease=2), Gate()
+    (setting,) = declare(lambda: 0, broker, name="setting")
+    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio")
+
+    @broker.resolver(ttl=None)
+    def report():
+        with contextlib.suppress(ZeroDivisionError):
+            ratio()
+        return gate()
+
+    def edge_expiry():
+        return backend.redis.zscore(f"resolvent:{{default}}:u:{setting.at().key}", f"v{ratio.at().key}")
+
+    call = background(report)
+    gate.entered()
+    first = edge_expiry()
+    eventually(lambda: edge_expiry() > first)
+    gate.open()
+    assert call.result() == report.at().peek() == 1

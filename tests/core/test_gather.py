@@ -68,6 +68,7 @@ def test_gather_refuses_what_is_not_its_own_resolution(broker, other):
 
 def count_exchanges(broker):
     link, sizes = broker._connect().link, []
+    broker._engine.sweep = lambda: None
     exchange = link._exchange
     link._exchange = lambda connection, commands: sizes.append(len(commands)) or exchange(connection, commands)
     return sizes
@@ -87,7 +88,6 @@ def test_a_hundred_thousand_keys_take_few_threads_and_round_trips(real):
     assert broker.gather(keys) == [-n for n in range(100_000)]
     assert (len(threads), max(threads) < 16) == (100, True)
     assert len(exchanges) < 400
-    broker._engine._next_sweep = float("inf")
     exchanges.clear()
     assert broker.gather(keys)[-1] == -99_999
     assert len(exchanges) <= 26

@@ -213,7 +213,7 @@ def test_a_value_too_large_for_a_message_reaches_its_waiters(broker, other, ttl)
     assert gate.runs == 1
 
 
-def test_a_hit_is_one_round_trip_and_a_miss_three(real):
+def test_a_hit_is_one_round_trip_and_a_miss_at_most_three(real):
     proxy, requests = real.proxy(), []
     (resolver,) = declare(lambda n: n, real.broker(proxy.url))
     resolver(0)
@@ -223,6 +223,12 @@ def test_a_hit_is_one_round_trip_and_a_miss_three(real):
     assert len(requests) == 3
     resolver(1)
     assert len(requests) == 4
+    for n in range(2, 12):
+        resolver(n)
+    requests.clear()
+    assert (resolver(12), len(requests)) == (12, 2)  # where calls keep missing, they skip the GET
+    assert (resolver(12), resolver(12), len(requests)) == (12, 12, 4)
+    assert b"GET" in requests[-1]
 
 
 @pytest.mark.parametrize("options", [{}, {"timeout": PATIENCE}])

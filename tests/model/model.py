@@ -133,7 +133,7 @@ class Model:
         a = self._current(key)
         verdict = "joined" if a and a.id != id else "started"
         if not a and id not in self.outcomes and key not in self.marks:
-            a = self.attempts[key] = Attempt(key, id, self.after(timeout), self.after(UNENQUEUED), mark, {inbox})
+            a = self.attempts[key] = Attempt(key, id, self.after(timeout), self.after(min(timeout + LINGER, UNENQUEUED)), mark, {inbox})
             self.history.append(a)
             if not queue:
                 self._hold(a, inbox, id, watched)

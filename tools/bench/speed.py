@@ -80,6 +80,17 @@ def cold_miss(rounds: int) -> Iterator[Row]:
         ratios, _ = in_gets(peers, misses, 3 * rounds)
     met = ratios[Resolvent.name] <= 6 and ratios[ResolventQueued.name] <= ratios[PlainRQ.name]
     yield numeric("B. Cold miss, no-op resolver, in GETs", ratios, "≤ 6; queued ≤ plain RQ", met)
+
+    def misses_among_hits(peer: Peer) -> float:
+        pairs = [key for _ in range(100) for key in (work.new_key("noop"), hot[peer.name])]
+        return 2 * seconds_each(peer, peer.get, pairs) - seconds_each(peer, peer.get, [hot[peer.name]] * 100)
+
+    with lineup(*RIVALS, Resolvent) as peers:
+        hot = {peer.name: warm(peer, 1)[0] for peer in peers}
+        ratios, _ = in_gets(peers, misses_among_hits, 3 * rounds)
+    cells = {name: figure(ratio) for name, ratio in ratios.items()}
+    yield Row("B. The same, with a hit before each miss", cells, "≤ 6", ratios[Resolvent.name] <= 6)
+
     trips = {}
     for cls in (*RIVALS, Resolvent, ResolventQueued):
         with lineup(cls) as (peer,):

@@ -46,8 +46,12 @@ local function insist() exec('DEL', P) end
 
 -- Kept at or above the clock in microseconds, so that it still rises after Redis has lost its data.
 local function next_fence()
-  local fence = int(math.max((whole(exec('GET', P .. 'fence')) or 0) + 1, clock[1] * 1000000 + clock[2]))
-  exec('SET', P .. 'fence', fence)
+  local fence = int(clock[1] * 1000000 + clock[2])
+  local last = whole(exec('SET', P .. 'fence', fence, 'GET'))
+  if last and last >= tonumber(fence) then
+    fence = int(last + 1)
+    exec('SET', P .. 'fence', fence)
+  end
   return fence
 end
 

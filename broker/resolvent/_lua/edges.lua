@@ -50,7 +50,8 @@ end
 local function time_reads(a, expires)
   for _, dependency in ipairs(exec('SMEMBERS', P .. 'p:' .. a.key)) do
     exec('ZADD', P .. 'u:' .. dependency, int(expires), 'a' .. a.key)
-    retime(dependency, 0)
+    local fresh = expires > 0 and select(2, stored_header(dependency)) or 0
+    retime(dependency, now < fresh and 0 or expires) -- with no value, as after a failure, only users keep its edges
   end
   expire(P .. 'p:' .. a.key, expires)
   expire(P .. 'w:' .. a.key, expires)

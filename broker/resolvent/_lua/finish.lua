@@ -39,9 +39,9 @@ local function settle_edges(replace, goes)
   for _, dependency in ipairs(reads) do exec('HSET', uses, dependency, '1') end
   exec('HSET', uses, '', int(was))
   retime(key, goes or used, true)
-  for _, member in ipairs(exec('ZRANGE', P .. 'u:' .. key, 0, -1)) do
+  for _, member in ipairs(goes and exec('ZRANGE', P .. 'u:' .. key, 0, -1) or {}) do
     local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))
-    if user then limit_reach(user, goes or user.expires) end
+    if user then limit_reach(user, goes) end
   end
 end
 
@@ -49,7 +49,8 @@ if kind == 'value' and not a.invalid then
   local own = after(tonumber(ttl))
   fresh = math.min(own, tonumber(bound))
   local stores = fresh > now and not tainted
-  local _, old_fresh = stored_header(key)
+  local known = exec('EXISTS', P .. 'v:' .. key, P .. 'd:' .. key) > 0
+  local old_fresh = known and select(2, stored_header(key))
   -- What a refresh replaces goes, even where the new value cannot be stored.
   if a.refresh and old_fresh then
     exec('UNLINK', P .. 'v:' .. key)
@@ -66,7 +67,7 @@ if kind == 'value' and not a.invalid then
     end
     flags = flags .. 's'
   end
-  settle_edges(stores or a.refresh, goes)
+  settle_edges(known and (stores or a.refresh), goes)
 elseif kind == 'error' and not a.invalid then -- a waiter may store a fallback, which then rests on the same reads
   fresh = tonumber(bound)
   settle_edges(false)

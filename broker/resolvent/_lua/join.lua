@@ -87,13 +87,18 @@ local function start()
     terms = {'holder', inbox, 'token', id, 'watched', watched, 'alive', int(after(tonumber(lease))), 'patience', patience}
     if mark ~= '0' then leave_mark(key, id, tonumber(mark)) end
   else
-    a.queue, expires = queue, after(UNENQUEUED)
+    a.queue, expires = queue, math.min(a.deadline + LINGER, after(UNENQUEUED))
     terms = {'queue', queue, 'call', call, 'mark', mark}
   end
   exec('HSET', a.name, 'id', id, 'fence', a.fence, 'began', int(now), 'deadline', int(a.deadline),
     'depth', depth, 'inboxes', inbox, 'expires', int(expires), unpack(terms))
   keep(a, expires)
   return a
+end
+
+local known = exec('EXISTS', P .. 'v:' .. key, P .. 'a:' .. key, P .. 'm:' .. key, P .. 'o:' .. id) > 0
+if not known and #ARGV == 16 and mode == 'get' and tonumber(depth) <= MAX_DEPTH then -- the common miss, quickly
+  return view('started', start(), '')
 end
 
 local record, old = stored_record(key), false
