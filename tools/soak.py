@@ -11,6 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 import click
+import psutil
 
 from tools.chaos.fleet import CALLERS, POOL, Fleet
 from tools.chaos.processes import HarnessError, Processes
@@ -19,6 +20,7 @@ from tools.chaos.settings import TOOL_TTL
 
 WARM_UP = TOOL_TTL + 5  # by then keys expire as fast as they are made
 SAMPLES = 120
+FEWEST_SAMPLES = 9  # on a machine so busy that sampling is slow
 
 Series = Mapping[tuple[str, str], Sequence[float]]  # by process and measure
 
@@ -57,16 +59,16 @@ async def soak(processes: Processes, seconds: float) -> tuple[Series, int]:
     await asyncio.sleep(WARM_UP)
     await server("CONFIG", "RESETSTAT")
 
-    def members() -> list[str]:
-        return sorted(name for link in urls for name in fleet.members(link))
+    def members() -> dict[str, psutil.Process]:
+        return {name: process for link in urls for name, process in fleet.members(link).items()}
 
     series: dict[tuple[str, str], list[float]] = defaultdict(list)
-    began, at_first = time.monotonic(), members()
-    for sample in range(1, SAMPLES + 1):
-        await asyncio.sleep(began + seconds * sample / SAMPLES - time.monotonic())
-        if members() != at_first:
+    until, watched = time.monotonic() + seconds, members()
+    while time.monotonic() < until or len(series["redis", "keys"]) < FEWEST_SAMPLES:
+        await asyncio.sleep(seconds / SAMPLES)
+        if members() != watched:
             raise HarnessError(f"A worker died:\n{processes.output(fleet.actors[POOL].name)}")
-        for name, process in (member for link in urls for member in fleet.members(link).items()):
+        for name, process in watched.items():
             series[name, "MiB"].append(process.memory_info().rss / 2**20)
             series[name, "threads"].append(process.num_threads())
             series[name, "connections"].append(len(process.net_connections("tcp")))

@@ -147,6 +147,20 @@ def test_a_value_that_no_run_of_the_key_returned(origin):
     assert story.call(2, 3, origin).found("wrong_value") == VIOLATION
 
 
+class TestGroundlessError:
+    @pytest.mark.parametrize(("target", "found"), [("caller-2", []), ("", []), ("caller-1", VIOLATION)])
+    def test_redis_is_unavailable_only_in_an_outage(self, target, found):
+        story = Story().call(1, 2, error="BrokerUnavailableError").fault("outage", 1.5, 1.6, target)
+        assert story.found("groundless_error") == found
+
+    @pytest.mark.parametrize(
+        ("outcome", "end", "found"), [("lost", 2, []), ("value", 2, VIOLATION), ("value", 12, ["record expired"])]
+    )
+    def test_an_attempt_is_lost_only_by_a_verdict(self, outcome, end, found):
+        story = Story().attempt("a", 0, 1, outcome).call(0, end, error="AttemptLostError", attempt="a")
+        assert story.found("groundless_error") == found
+
+
 class TestToolTwice:
     def twice(self, again):
         return Story().attempt("a", 0, 1, "lost", key="tool/1").attempt("b", again, again + 1, key="tool/1")

@@ -65,7 +65,7 @@ def report(history: History, findings: Mapping[str, list[Finding]]) -> int:
     for rule, found in findings.items():
         violations = [finding.message for finding in found if not finding.excuse]
         excuses = [finding.excuse for finding in found if finding.excuse]
-        print(f"{rule:<16}{len(violations):>6} violations   {_tally('allowed', excuses) if excuses else ''}".rstrip())
+        print(f"{rule:<17}{len(violations):>6} violations   {_tally('allowed', excuses) if excuses else ''}".rstrip())
         for message in violations[:_SHOWN]:
             print(f"    {message}")
         total += len(violations)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from tools.chaos.history import Answer, Attempt, Call, Effect, History, Run
+from tools.chaos.history import HARNESS, Answer, Attempt, Call, Effect, History, Run
 from tools.chaos.settings import LEASE, TOOL
 
 Span = tuple[float, float]
@@ -59,6 +59,11 @@ class Evidence:
     def begun(self, attempt_id: str) -> float:
         """The attempt had certainly begun by this time."""
         return min([self.attempt(attempt_id).begun, *(run.start for run in self.runs_by_attempt.get(attempt_id, ()))])
+
+    def unseen(self, moment: float) -> float:
+        """How much later than the truth the witness may have heard of something, for having been paused."""
+        pauses = self.suffered(HARNESS, "pause").within(-inf, moment)
+        return sum(last - first for first, last in pauses if last > moment - LEASE)
 
     def suffered(self, process: str, *effects: Effect) -> Spans:
         """When a process was under any of these effects. Death and retirement last for good."""

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from resolvent._local import MAX_SILENCE
 from resolvent._operations import FIRST_ANSWER
+from resolvent._store import _LINGER
 from tools.chaos.evidence import OUTAGES, Evidence, Span, Spans, kind_of
-from tools.chaos.history import HARNESS, Call, History
+from tools.chaos.history import Call, History
 from tools.chaos.settings import LEASE, LOCAL, LOST_AFTER, SOCKET_TIMEOUT, TOOL, TOOL_TTL
 
 SLACK = 1.5  # for scheduling delays that are each too short to be recorded as a pause
@@ -108,6 +109,21 @@ def cached_failure(evidence: Evidence) -> Findings:
             yield Finding(f"{_show(call)} got {answer}, which ended by {attempt.ended:.3f}", excuse)
 
 
+def groundless_error(evidence: Evidence) -> Findings:
+    """A call hears that Redis is unavailable, or that an attempt was lost, only if that is so."""
+    for call, answer in evidence.answers():
+        attempt = evidence.attempt(answer.attempt)
+        if answer.error == "BrokerUnavailableError":
+            if not evidence.suffered(call.process, "pause", "retirement", *OUTAGES).within(
+                call.start - SLACK, call.end
+            ):
+                yield Finding(f"{_show(call)} got {answer}, with Redis in reach")
+        elif answer.error == "AttemptLostError" and attempt.outcomes and "lost" not in attempt.outcomes:
+            expired = call.end - attempt.ended > _LINGER / 1000 - SLACK - evidence.unseen(attempt.ended)
+            excuse = evidence.data_lost(attempt.begun, call.end) or "record expired" * expired
+            yield Finding(f"{_show(call)} got {answer}, but it ended in {attempt.outcomes}", excuse)
+
+
 def wrong_value(evidence: Evidence) -> Findings:
     """Every value was returned by a run of the key that was asked for."""
     for call, answer in evidence.answers():
@@ -123,8 +139,7 @@ def tool_twice(evidence: Evidence) -> Findings:
     for key, runs in evidence.runs_by_key.items():
         for first, second in pairwise(runs if kind_of(key) == TOOL else ()):
             begun, again = sorted((evidence.begun(first.attempt), evidence.begun(second.attempt)))
-            unseen = evidence.suffered(HARNESS, "pause").length(begun - TOOL_TTL, begun)
-            expired = again - begun + unseen > TOOL_TTL - SLACK
+            expired = again - begun + evidence.unseen(begun) > TOOL_TTL - SLACK
             excuse = evidence.data_lost(begun, second.start) or "record expired" * expired
             yield Finding(f"{key} ran twice: {first} and {second}", excuse)
 
@@ -189,7 +204,7 @@ def _show(call: Call) -> str:
 
 RULES: tuple[Callable[[Evidence], Findings], ...] = (
     *(overlap, fence, false_loss, invalidation, cached_failure),
-    *(wrong_value, tool_twice, overstay, unexpected, left_behind),
+    *(groundless_error, wrong_value, tool_twice, overstay, unexpected, left_behind),
 )
 
 
