@@ -160,12 +160,12 @@ def test_a_fork_while_calls_are_waiting_leaves_parent_and_child_working(real):
             release.wait(None if n == 0 else 0)
             return f"value {n}"
 
-        parent = threading.Thread(target=lambda: print("parent:", f()))
+        parent = threading.Thread(target=lambda: os.write(1, f"parent: {f()}\\n".encode()))
         parent.start()
         running.wait()
         if os.fork() == 0:
             print("child:", f(1))
-            print("child:", f())
+            os.write(1, f"child: {f()}\\n".encode())  # in one piece, as the parent's line comes with it
             sys.exit()
         input()
         release.set()
@@ -174,8 +174,7 @@ def test_a_fork_while_calls_are_waiting_leaves_parent_and_child_working(real):
     """)
     assert child.line() == "child: value 1"
     child.tell()
-    words = (child.line() + child.line() + child.process.stdout.read()).replace("\n", "")
-    assert sorted(words) == sorted("child: value 0parent: value 0")  # the two may print at once
+    assert {child.line(), child.line()} == {"child: value 0", "parent: value 0"}
     assert child.process.wait() == 0
 
 

@@ -269,7 +269,7 @@ BREAKAGES = {
     "the exclusive claim": ("claim", " and (not a.holder or a.token == token)", ""),
     "the invalidation check": ("finish", "kind == 'value' and not a.invalid", "kind == 'value'"),
     "the cascade": ("cascade", "\n  detach(key)\n", "\n"),
-    "the edges of a value": ("finish", "settle_edges(stores or a.refresh, goes)", ""),
+    "the edges of a value": ("finish", "settle_edges(known and (stores or a.refresh), goes)", ""),
     "the mark": ("claim", "leave_mark(a.key, a.id, tonumber(a.mark))", ""),
     "the patience with a suspect": ("check", ">= a.patience", ">= 0"),
     "a join that is sent twice": ("join", "(not a or a.id == id)", "(not a)"),

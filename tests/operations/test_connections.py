@@ -1,7 +1,9 @@
 """TLS, unix sockets, Sentinel, Cluster and passwords, against real servers."""
 
+import contextlib
 import logging
 import shutil
+import socket
 import subprocess
 import traceback
 from contextlib import ExitStack
@@ -147,8 +149,20 @@ def test_threads_that_look_for_the_master_at_once_lose_no_sentinel(start, start_
     assert {each.get_connection_kwargs()["port"] for each in discovery._manager.sentinels} == set(ports)
 
 
-def test_a_cluster_is_refused(start, caplog):
-    server = start("--cluster-enabled", "yes", "--cluster-port", free_port())
+@pytest.fixture
+def cluster_node(server_program):
+    """A node also listens 10,000 ports up, which Redis 6.2 has no option to change."""
+    server = PrivateServer(server_program, ["--cluster-enabled", "yes"])
+    for server.port in range(server.port % 10_000 + 11_000, 22_000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", server.port)):
+            socket.create_server(("127.0.0.1", server.port + 10_000)).close()
+            break
+    with server:
+        yield server
+
+
+def test_a_cluster_is_refused(cluster_node, caplog):
+    server = cluster_node
     for database in (0, 1):
         assert "Redis Cluster is not supported" in refusal(f"redis://127.0.0.1:{server.port}/{database}")
 
