@@ -153,9 +153,10 @@ def test_threads_that_look_for_the_master_at_once_lose_no_sentinel(start, start_
 def cluster_node(server_program):
     """A node also listens 10,000 ports up, which Redis 6.2 has no option to change."""
     server = PrivateServer(server_program, ["--cluster-enabled", "yes"])
-    for server.port in range(server.port % 10_000 + 11_000, 22_000):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", server.port)):
-            socket.create_server(("127.0.0.1", server.port + 10_000)).close()
+    for port in range(server.port % 10_000 + 11_000, 22_000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            socket.create_server(("127.0.0.1", port + 10_000)).close()
+            server.port = port
             break
     with server:
         yield server
@@ -163,8 +164,10 @@ def cluster_node(server_program):
 
 def test_a_cluster_is_refused(cluster_node, caplog):
     server = cluster_node
-    for database in (0, 1):
-        assert "Redis Cluster is not supported" in refusal(f"redis://127.0.0.1:{server.port}/{database}")
+    assert "Redis Cluster is not supported" in refusal(server.url)
+    other_database = refusal(f"redis://127.0.0.1:{server.port}/1")
+    # Valkey 9 lets a cluster have several databases, so its refusal does not tell that it is one.
+    assert "Redis Cluster is not supported" in other_database or "DB index is out of range" in other_database
 
     with redis.Redis.from_url(server.url) as client:  # a node that owns every slot redirects nobody
         client.execute_command("CLUSTER ADDSLOTS", *range(16384))
