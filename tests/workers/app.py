@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import logging
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from resolvent import Broker, current_attempt
 
-broker = Broker(lost_after=float(os.environ.get("LOST_AFTER", 1)))
+broker = Broker(lease=float(os.environ.get("LEASE", 60)), lost_after=float(os.environ.get("LOST_AFTER", 1)))
 queued = broker.resolver(ttl=60, timeout=None, queue="main")
 warm = {}
 
@@ -91,6 +92,20 @@ def hog(name: str) -> None:
 
 
 @queued
+def stuck_in_logging(name: str) -> None:
+    """As in a handler whose collector has stopped reading."""
+    handler = logging.NullHandler()
+    logging.Handler.createLock(handler)
+    handler.acquire()
+    stay(name)
+
+
+@queued
+def exits(status: int) -> None:
+    os._exit(status)
+
+
+@queued
 def leaves_a_process() -> int:
     return subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]).pid
 
@@ -103,6 +118,24 @@ def chain(depth: int) -> int:
 @queued
 async def async_chain(depth: int) -> int:
     return await async_chain(depth - 1) + 1 if depth else 0
+
+
+@queued
+def numbered(name: str) -> tuple[int, set[int]]:
+    """Its fence, and the number of this run."""
+    number = len(noted(name)) + 1
+    stay(name)
+    return current_attempt().fence, {number}
+
+
+@queued
+async def sleeps(name: str) -> None:
+    try:
+        note(name)
+        await asyncio.sleep(100)
+    except asyncio.CancelledError:
+        note(f"{name}.cancelled")
+        raise
 
 
 @broker.resolver(ttl=60, timeout=None, queue="main")

@@ -160,6 +160,47 @@ def test_a_resolver_that_hangs_holding_the_gil_is_killed_too(site):
     assert app.pid("after") != process
 
 
+def test_the_key_of_a_resolver_that_holds_the_gil_outlasts_the_lease_until_its_process_is_dead(site):
+    site.pool("--kill-after", 0, "--grace", 0, LEASE="1.5", LOST_AFTER="0.1")
+    call = background(app.hog, "hog")
+    process = entered("hog")
+    assert isinstance(call.exception(PATIENCE), AttemptLostError)
+    assert not alive(process)
+
+
+def test_a_process_that_gives_up_its_keys_does_not_wait_for_a_stuck_log_handler(site):
+    pool = site.pool("--grace", 0)
+    call = background(app.stuck_in_logging, "stuck")
+    entered("stuck")
+    pool.signal(signal.SIGTERM)
+    assert isinstance(call.exception(PATIENCE), AttemptInterruptedError)
+    assert pool.status() == 0
+    assert "is killed" not in pool.output
+
+
+def test_a_process_that_a_resolver_ends_with_status_0_has_crashed_too(site):
+    site.pool(**NEVER_BY_ITSELF)
+    with pytest.raises(AttemptLostError):
+        app.exits.at(0).get(wait=PATIENCE)
+
+
+def test_a_fork_of_a_worker_process_does_not_speak_for_it(real):
+    child = real.child("""
+        import os
+        from resolvent import Broker
+        from resolvent_workers._process import Process
+        from resolvent_workers._vitals import Vitals
+        broker, vitals = Broker(), Vitals()
+        broker.on_event(Process(broker, None, vitals)._on_event)
+        if not os.fork():
+            broker.resolver(ttl=0, name="local")(lambda: None)()
+            print(vitals.heartbeat)
+            os._exit(0)
+        os.wait()
+    """)
+    assert child.line() == "0.0"
+
+
 def test_killing_the_supervisor_leaves_no_orphans_not_even_one_that_holds_the_gil(site):
     pool = site.pool()
     stray = app.leaves_a_process()

@@ -1,12 +1,21 @@
-"""What a dead process leaves in Redis. All of it would go by itself; a supervisor that saw it die is quicker."""
+"""What a supervisor does in Redis for a process that cannot: keep its keys while it lives, and free them after."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from resolvent import BrokerUnavailableError
 from resolvent._drive import drive, exchange
+from resolvent._durations import milliseconds
 from resolvent._engine import Engine
 from resolvent._threads import log
+
+
+def keep_leases(engine: Engine, identity: bytes) -> None:
+    """Send the heartbeats of the holder `identity`, whose resolvers would otherwise overlap with their successors."""
+    lease = milliseconds(engine.settings.lease)
+    with suppress(BrokerUnavailableError):
+        for held in _held_by(engine, identity):
+            drive(exchange, engine, [engine.store.script("renew", key, *terms, lease) for key, terms in held.items()])
 
 
 def settle_estate(engine: Engine, identity: bytes, name: str, queues: Sequence[str]) -> None:
@@ -15,19 +24,18 @@ def settle_estate(engine: Engine, identity: bytes, name: str, queues: Sequence[s
     registries = ["rq:workers", *(f"rq:workers:{queue}" for queue in queues)]
     with suppress(BrokerUnavailableError):
         drive(exchange, engine, [(b"DEL", worker), *((b"SREM", registry, worker) for registry in registries)])
-        cursor = b""
-        while cursor != b"0":
-            ((cursor, page),) = drive(
-                exchange, engine, [(b"ZSCAN", engine.store.attempts, cursor or b"0", b"COUNT", b"1000")]
-            )
-            if page:
-                _release_held(engine, identity, [key.decode(errors="replace") for key in page[::2]])
+        for held in _held_by(engine, identity):
+            drive(exchange, engine, [engine.store.script("release", key, terms[0], 1) for key, terms in held.items()])
+            log.warning("These keys are free again, now that their holder is dead: %s", ", ".join(held))
 
 
-def _release_held(engine: Engine, identity: bytes, keys: Sequence[str]) -> None:
-    store = engine.store
-    attempts = drive(exchange, engine, [(b"HMGET", f"{store.prefix}a:{key}", b"id", b"holder") for key in keys])
-    held = {key: attempt_id for key, (attempt_id, holder) in zip(keys, attempts, strict=True) if holder == identity}
-    if held:
-        drive(exchange, engine, [store.script("release", key, attempt_id, 1) for key, attempt_id in held.items()])
-        log.warning("These keys are free again, now that their holder is dead: %s", ", ".join(held))
+def _held_by(engine: Engine, identity: bytes) -> Iterator[dict[str, list[bytes]]]:
+    """The holder's keys, a page at a time, each with its attempt's id, token and whether its inbox is watched."""
+    store, cursor = engine.store, b""
+    while cursor != b"0":
+        ((cursor, page),) = drive(exchange, engine, [(b"ZSCAN", store.attempts, cursor or b"0", b"COUNT", b"1000")])
+        keys = [key.decode(errors="replace") for key in page[::2]]
+        reads = [(b"HMGET", f"{store.prefix}a:{key}", b"holder", b"id", b"token", b"watched") for key in keys]
+        attempts = zip(keys, drive(exchange, engine, reads) if reads else (), strict=True)
+        if held := {key: terms for key, (holder, *terms) in attempts if holder == identity and all(terms)}:
+            yield held

@@ -16,7 +16,7 @@ from typing import Self
 
 from resolvent import Broker, describe
 from resolvent._threads import join, log, now, spawn
-from resolvent_workers._estate import settle_estate
+from resolvent_workers._estate import keep_leases, settle_estate
 from resolvent_workers._tether import Tethered
 from resolvent_workers._vitals import Phase, Plan, Vitals
 
@@ -38,6 +38,7 @@ class _Child:
             command = [sys.executable, "-P", "-u", "-m", "resolvent_workers._process", str(shared.fileno())]
             self.tethered = Tethered(command, stdin=subprocess.PIPE, pass_fds=[shared.fileno()])
         self.process = self.tethered.process
+        self.kept = -inf  # when the supervisor last renewed its leases
         assert self.process.stdin
         with suppress(BrokenPipeError), self.process.stdin as pipe:  # not an argument, which `ps` would show
             pipe.write(json.dumps(dataclasses.asdict(plan)).encode())
@@ -57,7 +58,7 @@ class Pool:
         self._broker = broker
         self._plan = plan
         self._children: list[_Child] = []
-        self._settling: list[threading.Thread] = []
+        self._errands: list[threading.Thread] = []
         self._stop_by = inf
         self._has_worked = False
         self._backoff = 0.0
@@ -100,6 +101,19 @@ class Pool:
         elif now() > vitals.stop_by + _LAST_WORDS:
             log.warning("Process %d has not stopped in time, and is killed", child.process.pid)
             self._bury(child)
+        elif not starting and self._plan.kill_after < inf:
+            self._keep_if_silent(child)
+
+    def _keep_if_silent(self, child: _Child) -> None:
+        """A process that is stuck with the GIL will be killed in the end. Until then, its keys must stay held."""
+        if now() > max(child.vitals.heartbeat, child.kept) + self._broker._settings.lease / 4:
+            child.kept = now()
+            self._run_errand(keep_leases, child.vitals.identity)
+
+    def _run_errand(self, errand: Callable[..., None], *args: object) -> None:
+        """On a thread, so that supervising never waits for Redis."""
+        thread = spawn("errand", errand, self._broker._connect(), *args)
+        self._errands = [*filter(threading.Thread.is_alive, self._errands), thread]
 
     def _reason_to_retire(self, vitals: Vitals) -> str | None:
         kill_after = self._plan.kill_after
@@ -115,13 +129,9 @@ class Pool:
         child.tethered.kill()
         self._children.remove(child)
         vitals, status = child.vitals, child.process.returncode
-        if status and vitals.identity:  # only now that it is dead may its keys be free
-            estate = (self._broker._connect(), vitals.identity, vitals.name.decode(), self._plan.queues)
-            self._settling = [
-                *filter(threading.Thread.is_alive, self._settling),
-                spawn("estate", settle_estate, *estate),
-            ]
-        if child.retired or (status == 0 and vitals.phase == Phase.SPENT):
+        if vitals.identity and (status or not vitals.finished):  # only now that it is dead may its keys be free
+            self._run_errand(settle_estate, vitals.identity, vitals.name.decode(), self._plan.queues)
+        if child.retired or (status == 0 and vitals.finished):
             return
         if status >= 0 and not self._has_worked:
             raise StartError("A worker process failed as it started; its error is above.")
@@ -155,5 +165,5 @@ class Pool:
             child.retire(0)
             self._bury(child)
         until = now() + 1
-        for thread in self._settling:
+        for thread in self._errands:
             join(thread, max(0, until - now()))

@@ -56,6 +56,8 @@ class Process:
 
         if self._engine.holder.runs() and self._engine.holder.close(grace=0):
             # Resolvers run on that nothing can stop. Their keys are about to be freed, so there is no time for hooks.
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)  # the kernel ends it, whatever lock they hold
+            signal.setitimer(signal.ITIMER_REAL, 0.75)
             self._engine.link.close(timeout=0.5)
             _exit_now()
 
@@ -67,7 +69,7 @@ class Process:
         return not drained or len(self._engine.holder.runs()) > len(hung)
 
     def _on_event(self, event: Event) -> None:
-        if event.kind == "started":  # the last moment at which this process is sure to run
+        if event.kind == "started" and not self._engine.forked:  # the last moment at which this process is sure to run
             self._report()
 
     def _report(self) -> None:
@@ -118,6 +120,7 @@ def main(descriptor: int) -> None:
     Process(broker, plan, vitals).work()
     run_shutdown_hooks(broker)
     broker.close(grace=0)
+    vitals.finished = True
 
 
 if __name__ == "__main__":

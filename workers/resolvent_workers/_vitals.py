@@ -41,6 +41,7 @@ class Vitals(ctypes.Structure):
         ("heartbeat", ctypes.c_double),
         ("deadline", ctypes.c_double),  # the earliest among the resolvers that have not ended
         ("phase", ctypes.c_int),
+        ("finished", ctypes.c_bool),  # it holds nothing any more; status 0 alone may be a resolver's os._exit
         ("identity", ctypes.c_char * 512),  # as a holder
         ("name", ctypes.c_char * 64),  # as an RQ worker, once it is one
     )
@@ -48,6 +49,7 @@ class Vitals(ctypes.Structure):
     heartbeat: float
     deadline: float
     phase: int
+    finished: bool
     identity: bytes
     name: bytes
 
