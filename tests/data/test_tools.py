@@ -142,6 +142,7 @@ def test_structured_content_stands_in_for_missing_text():
         (lambda: ToolExecutionRequest(name="a", arguments={}), "arguments must be str"),
         (lambda: ToolExecutionRequest(name="a", arguments="[]").to_mcp(), "must be a JSON object"),
         (lambda: ToolExecutionRequest(name="a", arguments='{"n": NaN}').to_mcp(), "NaN is not"),
+        (lambda: ToolExecutionRequest(name="a", arguments='{"n": 1e999}').to_mcp(), "1e999 is too large"),
         (lambda: ToolExecutionResult(tool_name="a", result=1), "result must be str"),
         (lambda: ToolExecutionResult(tool_name="a", content=[{}]), "each part of content"),
         (lambda: ToolExecutionResult.from_mcp({"error": "busy"}, tool_name="a"), "key 'content'"),
@@ -151,3 +152,7 @@ def test_structured_content_stands_in_for_missing_text():
 def test_mistakes_name_their_field(make, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         make()
+
+
+def test_null_stands_for_no_arguments():
+    assert ToolExecutionRequest(name="a", arguments="null").parse_arguments() == {}

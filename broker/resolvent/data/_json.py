@@ -1,6 +1,7 @@
 """JSON values: checked copies, read-only copies and strict parsing."""
 
 import json
+import math
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NoReturn
@@ -91,7 +92,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"the number {text:.40} is too large")
+    return number
+
+
+DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite)
 
 register(FrozenDict, thaw, lambda state: freeze("a stored dict", expect("a stored dict", state, dict)))
 register(FrozenList, thaw, lambda state: freeze("a stored list", expect("a stored list", state, list)))

@@ -24,14 +24,14 @@ class ToolExecutionRequest(Value):
         self._assign(id=optional("id", self.id, str) or None)
 
     def parse_arguments(self) -> dict[str, Any]:
-        """Return the arguments as a new dict, empty for blank text. Raise ValueError if malformed."""
+        """Return the arguments as a new dict, empty for blank text or `null`. Raise ValueError if malformed."""
         try:
-            arguments = DECODER.decode(self.arguments.strip() or "{}")
+            arguments = DECODER.decode(self.arguments.strip() or "null")
         except (ValueError, RecursionError) as error:
             raise ValueError(f"the arguments of {self.name!r} are not valid JSON: {error}") from None
-        if not isinstance(arguments, dict):
+        if not isinstance(arguments, dict | None):
             raise ValueError(f"the arguments of {self.name!r} must be a JSON object, not {self.arguments:.80}")
-        return arguments
+        return arguments or {}
 
     @classmethod
     def from_mcp(cls, params: Payload, *, id: str | None = None) -> Self:

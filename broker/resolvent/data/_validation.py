@@ -35,13 +35,13 @@ class SchemaViolation(Value):
 class SchemaValidationError(ValueError):
     """A value breaks its schema. The message lists each of the `violations` on a line."""
 
-    def __init__(self, message: str, violations: Iterable[SchemaViolation] = ()) -> None:
+    def __init__(self, message: str, *, violations: Iterable[SchemaViolation] = ()) -> None:
         super().__init__(message)
         self.violations = tuple(violations)
 
 
 def invalid(violations: list[SchemaViolation]) -> SchemaValidationError:
-    return SchemaValidationError("\n".join(map(str, violations)), violations)
+    return SchemaValidationError("\n".join(map(str, violations)), violations=violations)
 
 
 def validate(value: Any, schema: JsonSchemaElement) -> None:
