@@ -170,6 +170,10 @@ def test_the_callers_mistakes_are_raised(tools):
     request = ToolExecutionRequest(name="plain", arguments="")
     with pytest.raises(ValueError, match="already has a tool named 'plain'"):
         tools.tool(plain)
+    with pytest.raises(TypeError, match="takes a ToolSource"):
+        tools.add(plain)
+    with pytest.raises(TypeError, match="takes a Broker"):
+        Toolbox("a URL")
     with pytest.raises(TypeError, match="from_openai"):
         tools.execute(request.to_openai(), scope="chat")
     with pytest.raises(TypeError, match="scope"):

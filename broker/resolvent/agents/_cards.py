@@ -7,6 +7,7 @@ from resolvent import Broker, Duration, Resolution, Status, current_attempt
 from resolvent.agents import _cards_http as http
 from resolvent.agents._cards_model import AgentCard, AgentCardError
 from resolvent.agents._credentials import Credentials, CredentialsError, Secrets, checked_credentials, look_up
+from resolvent.agents._origins import origin_of, with_origin
 
 MOMENT = 0.001  # a ttl that stores a card, for its ETag, but lets nobody use it unasked
 
@@ -35,7 +36,7 @@ class AgentCards:
             timeout=timeout,
             queue=queue,
             idempotent=True,
-        )(_Fetch(checked_credentials(credentials)))
+        )(with_origin(_Fetcher(checked_credentials(credentials)).fetch, origin_of(credentials)))
 
     def get(self, base_url: str, *, principal: str | None = None, wait: Duration | None = None) -> AgentCard:
         """The card of the agent at `base_url`, as it is served to `principal`."""
@@ -101,12 +102,10 @@ def _card(answer: _Answer, key: str) -> AgentCard:
 
 
 @dataclass(frozen=True)
-class _Fetch:
-    """The resolver. It compares by value, so that a broker takes `AgentCards(broker)` any number of times."""
-
+class _Fetcher:
     credentials: Credentials | None
 
-    async def __call__(self, base_url: str, principal: str | None) -> _Answer:
+    async def fetch(self, base_url: str, principal: str | None) -> _Answer:
         attempt = current_attempt()
         previous: http.Reply | None = (attempt.previous or {}).get("reply")
         try:

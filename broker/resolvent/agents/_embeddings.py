@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, Unpack
 
 from resolvent import BatchResolver, Broker, Duration, Resolution
 from resolvent._extras import needs_extra
+from resolvent.agents._origins import origin_of, with_origin
 from resolvent.data import Document, Embedding, TextSegment
 
 if TYPE_CHECKING:
@@ -66,10 +67,8 @@ class Embedder:
         def declare(kind: str, embed: EmbedFunction) -> BatchResolver[str, Any]:
             if not callable(embed):
                 raise TypeError(f"An embedder needs a function from texts to vectors, not {type(embed).__name__}")
-            is_async = inspect.iscoroutinefunction(embed) or inspect.iscoroutinefunction(type(embed).__call__)
             settings: dict[str, Any] = {"ttl": TTL, **options}
-            batch: Callable[[list[str]], Any] = _AsyncBatch(embed) if is_async else _Batch(embed)
-            return broker.batch_resolver(name=f"{name}.{kind}", idempotent=True, **settings)(batch)
+            return broker.batch_resolver(name=f"{name}.{kind}", idempotent=True, **settings)(_batch(embed))
 
         self.name = name
         self._broker = broker
@@ -125,23 +124,15 @@ def _at(resolver: BatchResolver[str, Any], text: Text) -> Resolution[Embedding]:
     return resolver.at(str.__str__(text if isinstance(text, str) else text.text))  # a subclass cannot cross the broker
 
 
-# The resolvers compare by value, so that a broker takes the same embedder more than once.
+def _batch(embed: Any) -> Callable[[list[str]], Any]:
+    def batch(texts: list[str]) -> list[Embedding]:
+        return _embeddings(embed(texts))
 
+    async def abatch(texts: list[str]) -> list[Embedding]:
+        return _embeddings(await embed(texts))
 
-@dataclass(frozen=True)
-class _Batch:
-    embed: Any
-
-    def __call__(self, texts: list[str]) -> list[Embedding]:
-        return _embeddings(self.embed(texts))
-
-
-@dataclass(frozen=True)
-class _AsyncBatch:
-    embed: Any
-
-    async def __call__(self, texts: list[str]) -> list[Embedding]:
-        return _embeddings(await self.embed(texts))
+    is_async = inspect.iscoroutinefunction(embed) or inspect.iscoroutinefunction(type(embed).__call__)
+    return with_origin(abatch if is_async else batch, origin_of(embed))
 
 
 def _embeddings(vectors: Vectors) -> list[Embedding]:

@@ -9,8 +9,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 from urllib.parse import urlsplit
 
-from resolvent import Broker, Duration, ResolventError, current_attempt, describe
+from resolvent import Broker, Duration, ResolventError, Resolver, current_attempt, describe
 from resolvent.agents._credentials import Credentials, Secrets, checked_credentials, look_up
+from resolvent.agents._origins import origin_of, with_origin
 from resolvent.data import ToolExecutionResult, ToolSpecification
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["
         credentials: Credentials | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        ttl: Duration = 300,
+        ttl: Duration | None = 300,
         timeout: Duration | None = 30,
         queue: str | None = None,
     ) -> None:
@@ -59,6 +60,7 @@ class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["
 
         if not isinstance(name, str) or not name.strip():
             raise ValueError(f"name must name the server, not be {name!r}")
+        ttl = DAY if ttl is None else ttl  # no list is stored for longer
         describe(ttl)  # refuses what is no duration
         self.name = name
         self._url = _checked_url(server, env, cwd) if isinstance(server, str) else ""
@@ -67,14 +69,14 @@ class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["
         self._ttl = _seconds(ttl)
         self._connections: dict[int, Connections] = {}  # by process id: a forked child must not touch its parent's
 
+        def declare(part: str, function: Callable[..., Any], **options: Any) -> Resolver[..., Any]:
+            function = with_origin(function, (server, env, cwd, origin_of(credentials)))
+            return broker.resolver(name=f"mcp/{name}.{part}", ttl=DAY, idempotent=True, **options)(function)
+
         # Every stored list depends on the one edition, so that invalidating it reaches them all, even in flight.
-        self._edition = broker.resolver(name=f"mcp/{name}.edition", ttl=DAY, idempotent=True)(self._begin_edition)
-        self._private = broker.resolver(
-            name=f"mcp/{name}.tools", ttl=DAY, timeout=timeout, queue=queue, idempotent=True
-        )(self._list)
-        self._public = broker.resolver(name=f"mcp/{name}.public", ttl=DAY, key=lambda _: None, idempotent=True)(
-            self._publish
-        )
+        self._edition = declare("edition", self._begin_edition)
+        self._private: Resolver[[str | None], _Listing] = declare("tools", self._list, timeout=timeout, queue=queue)
+        self._public: Resolver[[str | None], _Listing | None] = declare("public", self._publish, key=lambda _: None)
         self._timeout = _seconds(timeout) if timeout else None
         broker.on_shutdown(self.close)
         atexit.register(self.close)
@@ -82,7 +84,7 @@ class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["
     def __repr__(self) -> str:
         return f"<MCPTools {self.name!r}>"
 
-    def specifications(self, principal: str | None = None) -> list[ToolSpecification]:
+    def specifications(self, *, principal: str | None = None) -> list[ToolSpecification]:
         """The tools that the server offers to `principal`."""
         if (listing := self._public.at(None).peek()) is None:
             listing = self._private.at(principal).get()
@@ -90,14 +92,14 @@ class MCPTools(AbstractContextManager["MCPTools"], AbstractAsyncContextManager["
                 self._public.at(principal).get()
         return listing["tools"]
 
-    async def aspecifications(self, principal: str | None = None) -> list[ToolSpecification]:
+    async def aspecifications(self, *, principal: str | None = None) -> list[ToolSpecification]:
         if (listing := await self._public.at(None).apeek()) is None:
             listing = await self._private.at(principal).aget()
             if listing["public"]:
                 await self._public.at(principal).aget()
         return listing["tools"]
 
-    async def call(self, name: str, arguments: dict[str, Any], principal: str | None = None) -> ToolExecutionResult:
+    async def call(self, name: str, arguments: dict[str, Any], *, principal: str | None = None) -> ToolExecutionResult:
         """Send one call to the server from this process. It is the Toolbox that makes a call run at most once."""
 
         async def request(client: "Client") -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from resolvent._extras import needs_extra
 from resolvent.agents import _tool_answers as answers
+from resolvent.agents._origins import origin_of
 from resolvent.agents._tool_call import ToolCall
 from resolvent.data import (
     Image,
@@ -59,6 +60,9 @@ class FunctionTool:
             description=(docstring.description or "").strip() if description is None else description,
             parameters=JsonObjectSchema.from_dict(schema),
         )
+
+    def redefines(self, other: "FunctionTool") -> bool:
+        return self._function is not other._function and origin_of(self._function) == origin_of(other._function)
 
     async def run(self, call: ToolCall) -> ToolExecutionResult:
         try:

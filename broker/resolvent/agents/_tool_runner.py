@@ -13,11 +13,13 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from resolvent import Broker, Duration, EncodingError, Resolution, ResolventError, current_attempt, describe
 from resolvent.agents import _tool_answers as answers
+from resolvent.agents._origins import with_origin
 from resolvent.agents._tool_call import ToolCall, running_call
 from resolvent.data import ToolExecutionResult
 
 T = TypeVar("T")
 Run: TypeAlias = Callable[[], Coroutine[Any, Any, ToolExecutionResult]]
+Tool: TypeAlias = Callable[[ToolCall], Awaitable[ToolExecutionResult]]
 
 DAY = 86400
 
@@ -59,6 +61,7 @@ class Runner:
     """Runs the calls of one tool, or of several that have their options in common.
 
     With `tool`, any process that has declared this runner can run a call. Without, each delivery brings its own run.
+    A broker takes a `name` again only with an equal `origin`.
     """
 
     def __init__(
@@ -66,9 +69,10 @@ class Runner:
         broker: Broker,
         name: str,
         options: Mapping[str, Any],
-        tool: Callable[[ToolCall], Awaitable[ToolExecutionResult]] | None = None,
+        tool: Tool | None = None,
         *,
         blocking: bool = False,
+        origin: object = None,
     ) -> None:
         if unknown := options.keys() - {*ToolOptions.__annotations__, *(["queue"] if tool else [])}:
             raise TypeError(f"Unknown tool option {min(unknown)!r}")
@@ -77,15 +81,14 @@ class Runner:
         self._share = _checked_share(core.pop("share", None))
         self._blocking = blocking
         local = _run if blocking else _arun
-        function = local if tool is None else self._resolver_of(tool)
+        function = local if tool is None else with_origin(self._resolver_of(tool), origin)
         # These two have the same keys, so a call stays one call when its tool is declared idempotent.
         self._calls = {flag: broker.resolver(**core, idempotent=flag)(function) for flag in (True, False)}
         if self._share:
-            self._results = broker.resolver(ttl=DAY, name=f"{name}:shared", key=_identity, once=True, idempotent=True)(
-                local
-            )
+            declare = broker.resolver(ttl=DAY, name=f"{name}:shared", key=_identity, once=True, idempotent=True)
+            self._results = declare(with_origin(local, origin))
 
-    def _resolver_of(self, tool: Callable[[ToolCall], Awaitable[ToolExecutionResult]]) -> Callable[..., Any]:
+    def _resolver_of(self, tool: Tool) -> Callable[..., Any]:
         async def aresolve(call: ToolCall, _: None) -> ToolExecutionResult:
             async def run() -> ToolExecutionResult:
                 try:

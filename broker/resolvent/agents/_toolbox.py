@@ -1,14 +1,15 @@
 """The tools that a model may call, and the way from its request to a result."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
 from resolvent import Broker, BrokerUnavailableError, Duration, EncodingError, Resolution, ResolventError
 from resolvent.agents import _tool_answers as answers
+from resolvent.agents._origins import origin_of
 from resolvent.agents._tool_call import ToolCall, call_of
 from resolvent.agents._tool_function import FunctionTool, is_async
-from resolvent.agents._tool_runner import Runner, ToolOptions, complete
+from resolvent.agents._tool_runner import Runner, Tool, ToolOptions, complete
 from resolvent.data import (
     SchemaValidationError,
     ToolExecutionRequest,
@@ -27,13 +28,13 @@ class ToolSource(Protocol):
     def name(self) -> str:
         """Names the resolver of its calls, so it is the same in every process."""
 
-    def specifications(self, principal: str | None = None) -> Sequence[ToolSpecification]:
+    def specifications(self, *, principal: str | None = None) -> Sequence[ToolSpecification]:
         """Asked at every delivery, so keep the list in a resolver."""
 
-    async def aspecifications(self, principal: str | None = None) -> Sequence[ToolSpecification]: ...
+    async def aspecifications(self, *, principal: str | None = None) -> Sequence[ToolSpecification]: ...
 
     def call(
-        self, name: str, arguments: dict[str, Any], principal: str | None
+        self, name: str, arguments: dict[str, Any], *, principal: str | None
     ) -> ToolExecutionResult | Awaitable[ToolExecutionResult]:
         """Plain or async. It runs once a call, in the holder, and an exception is recorded as an error result."""
 
@@ -51,7 +52,10 @@ class _Member:
     runner: Runner
 
     async def specifications(self, principal: str | None, blocking: bool) -> list[ToolSpecification]:
-        listed = self.source.specifications(principal) if blocking else await self.source.aspecifications(principal)
+        if blocking:
+            listed = self.source.specifications(principal=principal)
+        else:
+            listed = await self.source.aspecifications(principal=principal)
         return [tool.replace(name=self.prefix + tool.name) for tool in listed] if self.prefix else list(listed)
 
     def fits(self, call: ToolCall) -> bool:
@@ -68,10 +72,12 @@ class Toolbox:
     """
 
     def __init__(self, broker: Broker, *, name: str = "tools") -> None:
+        if not isinstance(broker, Broker):
+            raise TypeError(f"Toolbox takes a Broker, not {type(broker).__name__}")
         self._broker = broker
         self._name = name
-        self._functions: dict[str, tuple[ToolSpecification, Runner]] = {}
-        self._members: list[_Member] = []
+        self._functions: dict[str, tuple[FunctionTool, Runner]] = {}
+        self._members: dict[str, _Member] = {}
 
     def __repr__(self) -> str:
         return f"<Toolbox {self._name!r}>"
@@ -92,10 +98,12 @@ class Toolbox:
         def declare(function: F) -> F:
             tool = FunctionTool(function, name, description)
             own = tool.specification.name
-            if own in self._functions:
+            if own in self._functions and not tool.redefines(self._functions[own][0]):
                 raise ValueError(f"{self!r} already has a tool named {own!r}. Give this one another name=.")
-            runner = Runner(self._broker, f"{self._name}.{own}", options, tool.run, blocking=tool.blocking)
-            self._functions[own] = tool.specification, runner
+            # Closures of one name may differ. That matters only where one could answer a call made to the other.
+            origin = origin_of(function, nested=not (options.get("queue") or options.get("share")))
+            runner = self._runner(f".{own}", f"tool named {own!r}", options, tool.run, tool.blocking, origin)
+            self._functions[own] = tool, runner
             return function
 
         return declare if function is None else declare(function)
@@ -105,14 +113,32 @@ class Toolbox:
 
         `idempotent` and `share` take the names that the source itself uses.
         """
-        blocking = not is_async(source.call)
+        if not callable(getattr(source, "call", None)):
+            raise TypeError(f"add takes a ToolSource, not {type(source).__name__}. Declare a function with .tool().")
+        name, blocking = source.name, not is_async(source.call)
+        if name in self._members and self._members[name].prefix != prefix:
+            raise ValueError(f"{self!r} already has a source named {name!r}. Give this one another name.")
 
         async def run(call: ToolCall) -> ToolExecutionResult:
-            result: Any = source.call(call.name, call.arguments, call.principal)
+            result: Any = source.call(call.name, call.arguments, principal=call.principal)
             return result if blocking else await result  # type: ignore[no-any-return]
 
-        runner = Runner(self._broker, f"{self._name}:{source.name}", options, run, blocking=blocking)
-        self._members.append(_Member(source, prefix, runner))
+        origin = type(source).__module__, type(source).__qualname__
+        runner = self._runner(f":{name}", f"source named {name!r}", options, run, blocking, origin)
+        self._members[name] = _Member(source, prefix, runner)
+
+    def _runner(
+        self, suffix: str, what: str, options: Mapping[str, Any], run: Tool, blocking: bool, origin: object
+    ) -> Runner:
+        try:
+            return Runner(self._broker, self._name + suffix, options, run, blocking=blocking, origin=origin)
+        except ValueError as error:
+            if "already the resolver" not in str(error):
+                raise
+        raise ValueError(
+            f"Another Toolbox named {self._name!r} on this broker has a different {what}, and the two would share "
+            "their calls. Give each Toolbox a name= of its own."
+        )
 
     def specifications(self, *, principal: str | None = None) -> list[ToolSpecification]:
         """What to tell the model: the functions in the order of their declaration, then each source's tools."""
@@ -122,8 +148,8 @@ class Toolbox:
         return await self._specifications(principal, blocking=False)
 
     async def _specifications(self, principal: str | None, *, blocking: bool) -> list[ToolSpecification]:
-        tools = {name: tool for name, (tool, _) in self._functions.items()}
-        for member in self._members:
+        tools = {name: tool.specification for name, (tool, _) in self._functions.items()}
+        for member in self._members.values():
             for tool in await member.specifications(principal, blocking):
                 if tools.setdefault(tool.name, tool) is not tool:
                     raise ValueError(
@@ -201,7 +227,7 @@ class Toolbox:
             if call.name not in self._functions:
                 return await self._plan_for_sources(call, blocking)
             tool, runner = self._functions[call.name]
-            if refusal := _refusal(tool, call):
+            if refusal := _refusal(tool.specification, call):
                 return await _begun([runner.at(call)], blocking) or refusal
             return runner.at(call)
         except EncodingError:
@@ -210,7 +236,7 @@ class Toolbox:
     async def _plan_for_sources(self, call: ToolCall, blocking: bool) -> Resolution[Any] | ToolExecutionResult:
         known, refusal = list(self._functions), None
         # Those whose prefix fits go first. The rest are asked only to tell the model which tools there are.
-        members = sorted(self._members, key=lambda member: not member.fits(call))
+        members = sorted(self._members.values(), key=lambda member: not member.fits(call))
         for member in members:
             try:
                 tools = {tool.name: tool for tool in await member.specifications(call.principal, blocking)}

@@ -36,6 +36,13 @@ class VariableResolver:
             raise TypeError(f"The resolver of {request.name!r} returned a coroutine. Make it an async def.")
         return value
 
+    def redefines(self, other: "VariableResolver") -> bool:
+        """A module was reloaded, or a notebook's cell run again."""
+        new, old = self.function, other.function
+        if new is old or not (inspect.isfunction(new) and inspect.isfunction(old)) or "<" in new.__qualname__:
+            return False
+        return not new.__closure__ and (new.__module__, new.__qualname__) == (old.__module__, old.__qualname__)
+
     def score(self, request: VariableRequest, context: Any) -> float:
         score: Any = 1 if self._can_resolve is None else self._can_resolve(request, context)
         if not isinstance(score, Real | None):

@@ -42,9 +42,13 @@ class Sharing:
             f"Another function of this name is already a shared resolver of {shared.variable.name!r} on this broker, "
             "and the two would share their values. Unregister it from these Variables, or give each a version=."
         )
-        siblings = shared.registry.resolvers(shared.variable.name)
-        if any(sibling.sharing and sibling.sharing._identity == self._identity for sibling in siblings):
-            raise clash
+        for sibling in shared.registry.resolvers(shared.variable.name):
+            if (
+                sibling.sharing
+                and sibling.sharing._identity == self._identity
+                and not shared.resolver.redefines(sibling)
+            ):
+                raise clash
         try:
             self._resolver = declare(function)
         except ValueError:
@@ -90,11 +94,12 @@ class _Function:
         self.__signature__ = inspect.signature(lambda arg, fields: None)
 
     def __eq__(self, other: object) -> bool:
-        """So that the broker lets a variable be registered again once it has been unregistered."""
-        return isinstance(other, _Function) and other._shared.registry is self._shared.registry
-
-    def __hash__(self) -> int:
-        return hash(self._shared.registry)
+        """So that the broker lets a variable be registered again once it has been unregistered or redefined."""
+        if not isinstance(other, _Function):
+            return NotImplemented
+        return other._shared.registry is self._shared.registry or self._shared.resolver.redefines(
+            other._shared.resolver
+        )
 
     def _request(self, fields: dict[str, Any]) -> Request:
         return Request(self._shared.registry, SharedContext(self._shared.variable.name, self._shared.fields, fields))
