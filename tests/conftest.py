@@ -99,7 +99,7 @@ class Backend:
         kinds = {key.decode().split("}:", 1)[1].split(":")[0] for key in lasting}
         allowed = {"fence", "v", "m"} | ({"d", "u"} if "v" in kinds else set())
         if self.keys({"a"}):  # the test killed a holder or left a job, and did not ask again
-            allowed |= {"attempts", "urgent"}
+            allowed |= {"attempts", "urgent", "reach"}
         self.redis.close()
         assert kinds <= allowed
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from resolvent import _failures
 from resolvent._attempt import scope
-from resolvent._durations import milliseconds
+from resolvent._durations import NEVER, milliseconds
 from resolvent._run import Run
 from resolvent._spec import Request
 from resolvent._store import Outcome, View
@@ -53,6 +53,7 @@ class Call:
     restarted = False
     settled = False
     hit = False
+    fresh = NEVER  # of what its failure rested on, while it looks for the last good value
     payload: bytes | None = None
     failure: Exception | Outcome | None = None
 

@@ -87,6 +87,8 @@ class Holder:
         """The resolver has ended. Only the first report of a run counts."""
         if self.engine.forked:
             return
+        if self.closed and run.interruption and result.kind == "error":  # of the closing, not of the resolver
+            result = run.unfinished()
         with self._lock:
             if run.result is not None:
                 return

@@ -283,7 +283,7 @@ def _fail(turn: Turn, call: Call, failure: Exception | Outcome, *, fresh: int = 
         settle(turn, call, failure=failure, fresh=fresh, tainted=tainted)
         return
     remove(call)
-    call.mode, call.stale, call.failure = "look", milliseconds(spec.stale_if_error), failure
+    call.mode, call.stale, call.failure, call.fresh = "look", milliseconds(spec.stale_if_error), failure, fresh
     turn.engine.clock.at(now() + 5 * SLACK, partial(turn.engine.flights.give_up, call))
     turn.engine.flights.enter(turn, call, missed=True)
 
@@ -302,7 +302,7 @@ def settle(
         if parent := call.parent:
             parent.tainted = parent.tainted or tainted
             if call.binds:
-                parent.bound = min(parent.bound, fresh)
+                parent.bound = min(parent.bound, fresh, call.fresh)
         call.payload, call.failure, call.hit = payload, None if payload else failure or call.failure, hit
         turn.wake(call)
         call.settled = True

@@ -9,7 +9,15 @@ from collections import Counter
 
 import pytest
 
-from resolvent import AttemptLostError, CycleError, DepthError, WaitTimeoutError, untracked
+from resolvent import (
+    AttemptLostError,
+    CycleError,
+    DepthError,
+    ResolutionTimeoutError,
+    WaitTimeoutError,
+    current_attempt,
+    untracked,
+)
 from resolvent._drive import drive, exchange
 from resolvent.testing import in_process_worker
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
@@ -395,7 +403,7 @@ def test_a_dependency_that_its_caller_left_may_call_back(broker, wait):
 
 def test_a_fallback_rests_on_what_its_failed_dependency_read(backend, broker):
     (setting,) = declare(lambda: 0, broker, name="setting")
-    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio")
+    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio", stale_if_error=60)
 
     @broker.resolver(ttl=None)
     def report():
@@ -439,7 +447,7 @@ def test_a_hit_inside_a_resolver_costs_the_same_however_much_lies_beneath_it(rea
 def test_heartbeats_keep_the_edges_of_a_failed_dependency_for_a_resolver_that_goes_on(backend):
     broker, gate = backend.broker(lease=2), Gate()
     (setting,) = declare(lambda: 0, broker, name="setting")
-    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio")
+    (ratio,) = declare(lambda: 1 / setting(), broker, name="ratio", stale_if_error=60)
 
     @broker.resolver(ttl=None)
     def report():
@@ -456,3 +464,31 @@ def test_heartbeats_keep_the_edges_of_a_failed_dependency_for_a_resolver_that_go
     eventually(lambda: edge_expiry() > first)
     gate.open()
     assert call.result() == report.at().peek() == 1
+
+
+def test_an_attempt_that_outlives_what_it_read_is_still_shared(broker):
+    gate, events = Gate(), Events(broker)
+    _, middle, top = layers(broker, gate, middle={"ttl": 0.05})
+    earlier = background(top)
+    gate.entered()
+    in_state(middle.at(), "absent")
+    later = background(top)
+    events.reach("joined")
+    gate.open()
+    assert (earlier.result(), later.result(), gate.runs) == (1, 1, 1)
+
+
+def test_a_fallback_rests_on_what_a_dependency_read_before_it_timed_out(backend, broker):
+    (setting,) = declare(lambda: 0, broker, name="setting")
+    (slow,) = declare(lambda: current_attempt().sleep(setting() + PATIENCE), broker, name="slow", timeout=1)
+
+    @broker.resolver(ttl=None)
+    def report():
+        with contextlib.suppress(ResolutionTimeoutError):
+            return slow()
+        return "unknown"
+
+    assert (setting(), report()) == (0, "unknown")
+    in_state(slow.at(), "absent")
+    setting.at().invalidate()
+    assert not backend.keys({"v", "u", "d"})

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from resolvent import AttemptInterruptedError, BrokerUnavailableError, EncodingError, _rules
+from resolvent import AttemptInterruptedError, BrokerUnavailableError, EncodingError, _rules, current_attempt
 from resolvent._store import _SHAS
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
@@ -299,3 +299,21 @@ def test_an_argument_too_large_to_queue_is_refused_and_strands_nothing(backend):
     for _ in range(2):
         with pytest.raises(EncodingError, match="1000 bytes"):
             queued("x" * 995)
+
+
+def test_an_error_that_closing_causes_is_an_interruption_and_keeps_the_mark(broker, other):
+    (dependency,) = declare(lambda: 1, broker, name="dependency")
+
+    def charge():
+        attempt = current_attempt()
+        eventually(lambda: attempt.interrupted)
+        return dependency()
+
+    here, there = declare(charge, broker, other, once=True)
+    events = Events(other)
+    here.at().submit()
+    waiter = background(there)
+    events.reach("joined")
+    broker.close(grace=0)
+    assert type(waiter.exception()) is AttemptInterruptedError
+    eventually(lambda: there.at().status().marked)

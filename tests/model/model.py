@@ -133,7 +133,9 @@ class Model:
         a = self._current(key)
         verdict = "joined" if a and a.id != id else "started"
         if not a and id not in self.outcomes and key not in self.marks:
-            a = self.attempts[key] = Attempt(key, id, self.after(timeout), self.after(min(timeout + LINGER, UNENQUEUED)), mark, {inbox})
+            a = self.attempts[key] = Attempt(
+                key, id, self.after(timeout), self.after(min(timeout + LINGER, UNENQUEUED)), mark, {inbox}
+            )
             self.history.append(a)
             if not queue:
                 self._hold(a, inbox, id, watched)
@@ -269,12 +271,12 @@ class Model:
             a.invalid = True
 
     def limit_reach(self, reaches):
-        """The scripts say when an attempt's edges stop reaching it. From then on it counts as invalidated."""
-        for key, reach in reaches.items():
+        """The scripts say when an attempt's edges stop reaching it. From then on any invalidation may take it."""
+        for key, (reach, invalid) in reaches.items():
             a = self.attempts.get(key)
             assert a, "the scripts have an attempt that the model lacks"
             assert a.read, "an attempt that has read nothing needs no edges"
-            a.invalid |= self.now >= reach
+            a.invalid |= invalid and self.now >= reach
 
     def _live(self):
         """The attempts whose values a new call could still get."""

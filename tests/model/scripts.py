@@ -3,7 +3,7 @@
 from resolvent._codec import Codec
 from resolvent._status import parse_status
 from resolvent._store import _SOURCES, HEADER, Outcome, Store, View
-from tests.model.model import LEASE, NEVER, PATIENCE
+from tests.model.model import LEASE, PATIENCE
 
 START = 4_000_000_000_000  # in 2096, so that the server itself expires nothing
 STRETCH = 3600  # an expiry of a second is stored as an hour, to be read back however late a reply is
@@ -84,8 +84,8 @@ class Scripts:
         for key, (fields, record, mark) in zip(keys, rows, strict=True):
             a = {name.decode(): value.decode() for name, value in zip(fields[::2], fields[1::2], strict=True)}
             if "reach" in a:
-                self.reaches[key] = int(a["reach"])
-            invalid = "invalid" in a or self.now >= self.reaches.get(key, NEVER)
+                self.reaches[key] = int(a["reach"]), "invalid" in a
+            invalid = "invalid" in a
             attempt = (*map(a.get, ("id", "holder", "token", "job")), invalid, "suspect" in a) if a else None
             value = (codec.decode(record[HEADER:]), int(record[16:29]), int(record[29:HEADER])) if record else None
             state[key] = attempt, value, mark.decode() or None

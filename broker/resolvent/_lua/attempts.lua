@@ -30,6 +30,7 @@ local function conclude(a, kind, flags, fresh, payload, except)
   exec('DEL', a.name)
   exec('ZREM', P .. 'attempts', a.key)
   if a.linked then time_reads(a, 0) end
+  if a.reach then exec('ZREM', P .. 'reach', a.key) end
   if not a.holder and a.job and exec('HINCRBY', 'rq:job:' .. a.job, 'attempts', -1) <= 0 then
     exec('DEL', 'rq:job:' .. a.job)
     unqueue(a)

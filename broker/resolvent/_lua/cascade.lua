@@ -12,6 +12,7 @@ local function drop(key)
 end
 
 exec('ZREMRANGEBYSCORE', P .. 'attempts', '-inf', int(now)) -- those that nobody asked about again
+visit_unreachable(exec('LLEN', list) > 0)
 while budget > 0 do
   local item = exec('LINDEX', list, 0)
   if not item then break end

@@ -84,7 +84,6 @@ local function load(key)
   a.alive, a.patience, a.reach = whole(a.alive), whole(a.patience), whole(a.reach)
   if string.match(a.id, '^%w+$') and a.began and a.deadline and a.expires and a.inboxes and whole(a.fence)
       and whole(a.depth) and (a.holder and a.alive and a.patience or not a.holder and a.queue) then
-    if a.reach and now >= a.reach then a.invalid = '1' end -- see `limit_reach`
     return a
   end
   exec('DEL', a.name) -- damaged: it must not hold the key

@@ -3,6 +3,7 @@
 --   p:K   what K's attempt has read so far (a set)
 --   d:K   what K's value was computed from (a hash; its field '' says how long these edges last)
 --   u:K   who used K: "aK2" for K2's attempt, "vK2" for K2's value, scored by when that goes
+--   reach the attempts that edges stop reaching at some time, scored by that time
 --   cascade   the work list of invalidations under way; x:N is a u:K that is waiting on it
 
 -- Drops the users of `key` that have gone, and returns when the last of the others goes.
@@ -41,9 +42,22 @@ local function retime(key, need, rewrite)
 end
 
 -- An attempt does not prolong the edges above what it reads, which would make a hit cost as much as all of them.
--- Instead it counts as invalidated once they may have gone; by then its value could not be stored anyway.
+-- Instead, once they may have gone, any invalidation counts for it. By then its value could not be stored anyway.
 local function limit_reach(a, at)
-  if at < (a.reach or NEVER) then set(a, 'reach', int(at)) end
+  if at < (tonumber(a.reach) or NEVER) then
+    set(a, 'reach', int(at))
+    exec('ZADD', P .. 'reach', int(at), a.key)
+  end
+end
+
+-- Forgets those that have ended and, if `invalidating`, condemns the others.
+local function visit_unreachable(invalidating)
+  for _, key in ipairs(exec('ZRANGEBYSCORE', P .. 'reach', '-inf', int(now))) do
+    local a = load(key)
+    local unreachable = a and a.reach and a.reach <= now
+    if unreachable and invalidating then set(a, 'invalid', '1') end
+    if not unreachable or invalidating then exec('ZREM', P .. 'reach', key) end
+  end
 end
 
 -- Gives the edges of attempt `a` this expiry; 0 removes them.

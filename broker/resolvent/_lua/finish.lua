@@ -55,6 +55,8 @@ if kind == 'value' and not a.invalid then
   if a.refresh and old_fresh then
     exec('UNLINK', P .. 'v:' .. key)
     if detach(key) then flags = flags .. 'c' end
+    exec('ZREM', P .. 'reach', key)
+    visit_unreachable(true)
   end
   if old_fresh then evict({key}) end
   local goes = stores and math.min(fresh + window, NEVER)
@@ -68,7 +70,8 @@ if kind == 'value' and not a.invalid then
     flags = flags .. 's'
   end
   settle_edges(known and (stores or a.refresh), goes)
-elseif kind == 'error' and not a.invalid then -- a waiter may store a fallback, which then rests on the same reads
+elseif (kind == 'error' or kind == 'timeout') and not a.invalid then
+  -- A waiter may store a fallback, which then rests on the same reads.
   fresh = tonumber(bound)
   settle_edges(false)
 end

@@ -14,4 +14,5 @@ else
     exec('RPUSH', P .. 'cascade', '0 ' .. ARGV[2] .. kinds .. ':' .. ARGV[3])
   end
 end
+visit_unreachable(true)
 return exec('LLEN', P .. 'cascade')
