@@ -128,7 +128,7 @@ class Holder:
                 continue
             outcome = Outcome.of_reply(held.key, held.id, reply)
             if outcome.kind == result.kind and outcome.ended:
-                outcome = outcome._replace(payload=payload, error=result.error)
+                outcome = Outcome(*outcome[:6], payload, result.error)
             outcomes.append(outcome)
         if outcomes:
             self._remark(run, result, outcomes)

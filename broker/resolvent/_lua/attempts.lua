@@ -12,8 +12,8 @@ end
 --   i invalidated in flight   t computed after a CycleError   s stored   c began a cascade
 --   q never claimed           p a payload follows
 local function outcome(a, kind, flags, fresh, payload)
-  flags = '-' .. flags .. (a.invalid and 'i' or '') .. (payload and 'p' or '')
-  return table.concat({a.id, kind, int(now), int(fresh), flags, a.key}, ' ') .. '\n' .. (payload or '')
+  return a.id .. ' ' .. kind .. ' ' .. int(now) .. ' ' .. int(fresh) .. ' -' .. flags .. (a.invalid and 'i' or '')
+    .. (payload and 'p ' or ' ') .. a.key .. '\n' .. (payload or '')
 end
 
 local function announce(a, message, except)

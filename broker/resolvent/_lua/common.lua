@@ -19,13 +19,17 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local FIELDS = {
-  'id', 'fence', 'began', 'deadline', 'depth', 'inboxes', 'invalid', 'refresh', 'linked', 'reach', 'expires',
-  'holder', 'token', 'watched', 'alive', 'patience', 'suspect', 'abandoned', -- once it runs
+  'id', 'fence', 'began', 'deadline', 'depth', 'inboxes', 'expires', 'alive', 'patience', 'reach',
+  'invalid', 'refresh', 'linked',
+  'holder', 'token', 'watched', 'suspect', 'abandoned', -- once it runs
   'queue', 'job', 'urgent', 'missing', 'mark', -- where it was queued
 }
 
-local function int(n) return string.format('%.0f', n) end
-local function whole(text) return text and #text < 19 and tonumber(string.match(text, '^%d+$') or '') end
+local format, find = string.format, string.find
+local WHOLE = #format('%d', NEVER) == 13 and '%d' or '%.0f' -- the first is quicker, but needs a 64-bit long
+
+local function int(n) return format(WHOLE, n) end
+local function whole(text) return text and #text < 19 and not find(text, '%D') and tonumber(text) end
 local function after(ms) return math.min(now + ms, NEVER) end
 
 -- redis.call, except that a key of the wrong type counts as damage and goes, so that it strands nothing.
@@ -76,13 +80,18 @@ local function stored_record(key)
 end
 
 local function load(key)
-  local values = exec('HMGET', P .. 'a:' .. key, unpack(FIELDS))
+  local name = P .. 'a:' .. key
+  local values = exec('HMGET', name, unpack(FIELDS))
   if not values[1] then return nil end
-  local a = {key = key, name = P .. 'a:' .. key}
-  for i = 1, #FIELDS do a[FIELDS[i]] = values[i] or nil end
-  a.began, a.deadline, a.expires = whole(a.began), whole(a.deadline), whole(a.expires)
-  a.alive, a.patience, a.reach = whole(a.alive), whole(a.patience), whole(a.reach)
-  if string.match(a.id, '^%w+$') and a.began and a.deadline and a.expires and a.inboxes and whole(a.fence)
+  local a = { -- in the order of FIELDS; one constructor spares the table its growing
+    key = key, name = name, id = values[1], fence = values[2], began = whole(values[3]), deadline = whole(values[4]),
+    depth = values[5], inboxes = values[6], expires = whole(values[7]), alive = whole(values[8]),
+    patience = whole(values[9]), reach = whole(values[10]),
+  }
+  for i = 11, #FIELDS do
+    if values[i] then a[FIELDS[i]] = values[i] end
+  end
+  if find(a.id, '^%w+$') and a.began and a.deadline and a.expires and a.inboxes and whole(a.fence)
       and whole(a.depth) and (a.holder and a.alive and a.patience or not a.holder and a.queue) then
     return a
   end

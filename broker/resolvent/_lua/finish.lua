@@ -61,7 +61,7 @@ if kind == 'value' and not a.invalid then
   if old_fresh then evict({key}) end
   local goes = stores and math.min(fresh + window, NEVER)
   if stores then
-    local record = string.format('R1%s%013.0f%013.0f%013.0f', fresh < own and 'd' or 'e', now, fresh, goes) .. payload
+    local record = (fresh < own and 'R1d' or 'R1e') .. int(now) .. int(fresh) .. int(goes) .. payload
     if goes < NEVER then
       exec('SET', P .. 'v:' .. key, record, 'PXAT', int(goes - 1)) -- Redis keeps a key through that millisecond
     else

@@ -79,8 +79,9 @@ local function path_to_parent(first)
 end
 
 local function start()
-  local a = {key = key, name = P .. 'a:' .. key, id = id, began = now, deadline = after(tonumber(timeout))}
-  a.fence = next_fence()
+  local a = {
+    key = key, name = P .. 'a:' .. key, id = id, began = now, deadline = after(tonumber(timeout)), fence = next_fence(),
+  }
   local expires, terms
   if queue == '' then
     a.holder, expires = inbox, after(lease + patience + LINGER)
