@@ -135,6 +135,10 @@ class Turn:
         if mode == "get" and call.stale and not spec.queue and engine.holder.background_runs >= BACKGROUND_RUNS:
             mode = "serve"
         queued = spec.queue and mode != "look"
+        extras: list[bytes | str] = [flight.discard] if flight.discard else []
+        if call.parent and call.linked:
+            parents = flatten((held.key, held.id) for held in call.parent.held)
+            extras = [flight.discard, flight.edge, "1" if call.binds else "0", *parents]
         return engine.store.script(
             "join",
             flight.key,
@@ -148,10 +152,7 @@ class Turn:
             spec.mark,
             call.depth,
             *engine.terms(),
-            flight.discard,
-            flight.edge,
-            int(call.binds),
-            *(flatten((held.key, held.id) for held in call.parent.held) if call.parent and call.linked else ()),
+            *extras,
         )
 
     def _admit(self, batch: Sequence[tuple[Call, View, float, bytes]]) -> tuple[Run, Port, bool]:

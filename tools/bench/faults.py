@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tools.bench import work
-from tools.bench.peers import RIVALS, Peer, Resolvent
+from tools.bench.peers import RIVALS, Peer, PlainRQ, Resolvent
 from tools.bench.results import Row
 from tools.bench.rig import crowd, until
 
@@ -15,7 +15,8 @@ Scenario = Callable[[type[Peer]], tuple[str, bool]]
 
 
 def _row(title: str, target: str, scenario: Scenario) -> Iterator[Row]:
-    results = {cls.name: scenario(cls) for cls in (*RIVALS, Resolvent)}
+    classes: tuple[type[Peer], ...] = (*RIVALS, Resolvent)
+    results = {cls.name: scenario(cls) for cls in classes}
     yield Row(title, {name: text for name, (text, _) in results.items()}, target, results[Resolvent.name][1])
 
 
@@ -80,7 +81,7 @@ def _invalidated(cls: type[Peer]) -> tuple[str, bool]:
 
 def _cycle(cls: type[Peer]) -> tuple[str, bool]:
     key = work.new_key("ping", 200)
-    with crowd(cls, 2, lock=3 if "RQ" in cls.name else 60) as (first, second):
+    with crowd(cls, 2, lock=3 if cls is PlainRQ else 60) as (first, second):
         first.call(key)
         second.call(work.partner(key))
         answers = first.answers(5)
@@ -89,6 +90,8 @@ def _cycle(cls: type[Peer]) -> tuple[str, bool]:
         return "hangs", False
     closed = max(run.began for run in (*work.runs(key), *work.runs(work.partner(key)))) + 0.2
     errors = sorted({answer.error or "a value" for answer in answers})
+    if cls is PlainRQ and "a value" not in errors:
+        return "both time out", False
     took = max(answer.at for answer in answers) - closed
     return f"{', '.join(errors)} in {took * 1000:,.0f} ms", errors == ["CycleError"] and took < 0.1
 

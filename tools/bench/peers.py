@@ -159,7 +159,10 @@ class PlainRQ(Peer):
         return result and result.return_value
 
     def get(self, key: str) -> Any:
-        return self.wait(key, 0) or self.submit(key) or self.wait(key)
+        if value := self.wait(key, 0):
+            return value
+        self.submit(key)
+        return self.wait(key)
 
     def get_many(self, keys: Sequence[str]) -> Any:
         return [self.get(key) for key in keys]

@@ -18,7 +18,7 @@ class Row:
 
 
 def figure(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:.1f}" if number >= 2 else f"{number:.2f}"
+    return f"{number:,.0f}" if number >= 100 else f"{number:.1f}" if number >= 10 else f"{number:.2f}"
 
 
 def numeric(title: str, numbers: dict[str, float], target: str = "", met: bool | None = None) -> Row:

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
+from typing import Any
 
 from resolvent import Broker
 from tools.bench import work
@@ -21,12 +22,10 @@ def _row(title: str, cell: str, target: str = "", met: bool | None = None) -> Ro
 def server_cpu(rounds: int) -> Iterator[Row]:
     with lineup(Resolvent) as (peer,):
         key = warm(peer, 1)
-        for title, keys in (
-            ("hit", lambda: key * 10_000),
-            ("miss", lambda: [work.new_key("noop") for _ in range(2000)]),
-        ):
+        for title in ("hit", "miss"):
             samples = []
-            for batch in (keys() for _ in range(rounds)):
+            for _ in range(rounds):
+                batch = key * 10_000 if title == "hit" else [work.new_key("noop") for _ in range(2000)]
                 with Usage() as usage:
                     seconds_each(peer, peer.get, batch)
                 samples.append(usage.cpu / len(batch) * 1e6)
@@ -44,7 +43,9 @@ def _memory(count: int, size: int) -> tuple[float, float]:
     """Bytes for each stored key beyond its value, and keys stored a second."""
     with Broker() as broker, server() as client:
         client.flushall()
-        store = broker.batch_resolver(ttl=3600, name="shop.prices.lookup", size=500)(lambda ns: [b"x" * size] * len(ns))
+        store: Any = broker.batch_resolver(ttl=3600, name="shop.prices.lookup", size=500)(
+            lambda ns: [b"x" * size] * len(ns)
+        )
         store([-1])
         before, began = client.info("memory")["used_memory"], time.perf_counter()
         for start in range(0, count, 50_000):
@@ -56,9 +57,23 @@ def _memory(count: int, size: int) -> tuple[float, float]:
         return (client.info("memory")["used_memory"] - before) / count - size, rate
 
 
+def _bare_memory(count: int, size: int) -> float:
+    """The same for SET with an expiry, under keys of the same length."""
+    with server() as client, client.pipeline(transaction=False) as pipeline:
+        length = len(next(client.scan_iter("*:v:*")))
+        client.flushall()
+        before = client.info("memory")["used_memory"]
+        for number in range(count):
+            pipeline.set(f"{number:0{length}}", b"x" * size, ex=3600)
+            if number % 100 == 99:
+                pipeline.execute()
+        return float((client.info("memory")["used_memory"] - before) / count - size)
+
+
 def stored_values(rounds: int) -> Iterator[Row]:
     extra, _ = _memory(100_000, 1024)
-    yield _row("Redis bytes for a key, beyond a value of 1 KB", figure(extra), "≤ 300", extra <= 300)
+    cells = {"bare SET": figure(_bare_memory(100_000, 1024)), Resolvent.name: figure(extra)}
+    yield Row("Redis bytes for a key, beyond a value of 1 KB", cells, "≤ 300", extra <= 300)
     for count in (100_000, 1_000_000):
         extra, rate = _memory(count, 100)
         yield _row(f"With {count:,} values of 100 B: bytes beyond each", figure(extra), "≤ 300", extra <= 300)
@@ -71,7 +86,7 @@ def stored_values(rounds: int) -> Iterator[Row]:
         yield _row("... keys stored a second / a hit, in GETs / `resolvent status`, s", cell)
 
 
-def cascade(_: int) -> Iterator[Row]:
+def cascade(rounds: int) -> Iterator[Row]:
     with Broker() as broker, server() as client:
 
         def timed(action: Callable[[], object]) -> tuple[float, float]:
@@ -84,10 +99,13 @@ def cascade(_: int) -> Iterator[Row]:
             return took * 1000, max(entry["duration"] for entry in client.slowlog_get(10_000)) / 1000
 
         root = broker.resolver(ttl=3600, name="root")(lambda: 1)
-        broker.batch_resolver(ttl=3600, name="dependent")(lambda ns: [root()] * len(ns))(range(10_000))
+        dependents: Any = broker.batch_resolver(ttl=3600, name="dependent")(lambda ns: [root()] * len(ns))
+        dependents(range(10_000))
         took, longest = timed(root.at().invalidate)
-        leaves = broker.batch_resolver(ttl=3600, name="leaf")(lambda ns: ns)
+        leaves: Any = broker.batch_resolver(ttl=3600, name="leaf")(lambda ns: ns)
         _, wide = timed(broker.resolver(ttl=3600, name="wide")(lambda: sum(leaves(range(10_000)))))
+        client.config_set("slowlog-log-slower-than", -1)  # its entries would count as memory later
+        client.slowlog_reset()
     cell = f"{figure(took)} / {figure(longest)}"
     yield _row("Invalidating 10,000 dependents: ms in all / longest script", cell, "script ≤ 50", longest <= 50)
     yield _row("Storing one value with 10,000 dependencies: longest script, ms", figure(wide))

@@ -92,7 +92,8 @@ def cold_miss(rounds: int) -> Iterator[Row]:
     yield Row("B. The same, with a hit before each miss", cells, "≤ 6", ratios[Resolvent.name] <= 6)
 
     trips = {}
-    for cls in (*RIVALS, Resolvent, ResolventQueued):
+    classes: tuple[type[Peer], ...] = (*RIVALS, Resolvent, ResolventQueued)
+    for cls in classes:
         with lineup(cls) as (peer,):
             misses(peer)
             with Usage() as usage:
@@ -122,7 +123,7 @@ def stampede(peer: type[Peer], callers: int, rounds: int) -> list[tuple[float, i
 
 
 def waiters(rounds: int) -> Iterator[Row]:
-    classes = (Publish, *RIVALS, Resolvent, ResolventTasks)
+    classes: tuple[type[Peer], ...] = (Publish, *RIVALS, Resolvent, ResolventTasks)
     turns = [(cls.name, stampede(cls, 50, 3)) for _ in range(rounds) for cls in classes]
     wake, costs = {}, {}
     for cls in classes:

@@ -6,6 +6,7 @@
 --   timeout, queue ('' to run in the caller's process), call (for a worker), mark (0 unless once=True)
 --   depth     of a new attempt
 --   watched, lease, patience    the caller's terms as a holder
+-- and, only where they apply:
 --   discard   the first bytes of a record that the caller found corrupt
 --   token     names this wait ('' for a caller that will not wait); binds: 1 if the parents' values depend on this key
 --   and then a key and an id for each attempt of the resolver that makes this call
@@ -14,6 +15,7 @@
 
 local key, id, inbox, mode, stale, timeout, queue, call, mark, depth, watched, lease, patience, discard, token, binds =
   unpack(ARGV, 1, 16)
+discard = discard or ''
 local MAX_DEPTH = 100
 local UNENQUEUED = 60000 -- how long a queued attempt lasts if its job is never enqueued
 
@@ -98,7 +100,7 @@ local function start()
 end
 
 local known = exec('EXISTS', P .. 'v:' .. key, P .. 'a:' .. key, P .. 'm:' .. key, P .. 'o:' .. id) > 0
-if not known and #ARGV == 16 and mode == 'get' and tonumber(depth) <= MAX_DEPTH then -- the common miss, quickly
+if not known and #ARGV <= 16 and mode == 'get' and tonumber(depth) <= MAX_DEPTH then -- the common miss, quickly
   return view('started', start(), '')
 end
 
