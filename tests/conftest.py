@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 
 import fakeredis
 import pytest
@@ -27,6 +28,15 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("RESOLVENT_FORBID_SKIPS"):
         report.outcome, report.longrepr = "failed", f"Skips are forbidden in this run: {report.longrepr}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, not for each test."""
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    )
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} skipped: {reason}")
 
 
 @pytest.fixture(scope="session")
