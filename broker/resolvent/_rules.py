@@ -38,7 +38,7 @@ def on_reply(turn: Turn, flight: Flight, read: Read, reply: Any) -> None:
         payload = plain_payload(reply)
         flight.missed = payload is None
         for call in _spoken_for(read) if payload else ():
-            settle(turn, call, payload, hit=True)
+            settle(turn, call, payload, stored=True)
         return
     if isinstance(reply, Failure):
         _on_failure(turn, flight, read, reply)
@@ -113,7 +113,7 @@ def _on_record(turn: Turn, flight: Flight, read: Read, record: bytes, redis_now:
         if call.failure:
             reason = "an error" if isinstance(call.failure, Outcome) else type(call.failure).__name__
             turn.later(log.warning, "Resolving %s ended in %s; serving its last good value", flight.key, reason)
-        settle(turn, call, payload, fresh=fresh, hit=True)
+        settle(turn, call, payload, fresh=fresh, stored=True)
 
 
 def _on_view(turn: Turn, flight: Flight, read: Read, reply: list[Any]) -> None:
@@ -296,14 +296,15 @@ def settle(
     failure: Exception | Outcome | None = None,
     fresh: int = NEVER,
     tainted: bool = False,
-    hit: bool = False,
+    stored: bool = False,
 ) -> None:
     if not call.settled:
         if parent := call.parent:
             parent.tainted = parent.tainted or tainted
             if call.binds:
                 parent.bound = min(parent.bound, fresh, call.fresh)
-        call.payload, call.failure, call.hit = payload, None if payload else failure or call.failure, hit
+        call.payload, call.failure = payload, None if payload else failure or call.failure
+        call.hit = stored and not call.joined  # a waiter too may end by reading what its attempt stored
         turn.wake(call)
         call.settled = True
     remove(call)

@@ -210,7 +210,7 @@ def test_a_value_too_large_for_a_message_reaches_its_waiters(broker, other, ttl)
     events.reach("joined")
     gate.open()
     assert len(waiter.result()) == 100_000
-    assert gate.runs == 1
+    assert (gate.runs, events.count("hit")) == (1, 0)
 
 
 def test_a_hit_is_one_round_trip_and_a_miss_at_most_three(real):
