@@ -117,11 +117,11 @@ class Flights:
                     elif flight.read and not flight.view:
                         flight.heard[outcome.id] = outcome, current_at
 
-    def enqueued(self, calls: Iterable[Call], reply: object) -> None:
+    def enqueued(self, submitters: Iterable[Call], reply: object) -> None:
         """For a waiter, a job that could not be enqueued has merely vanished. A submitter must hear of it."""
         with Turn(self._engine) as turn:
-            for call in calls:
-                if (flight := call.flight) and call.mode == "submit":
+            for call in submitters:
+                if flight := call.flight:
                     _rules.settle(turn, call, failure=reply.error(flight.key) if isinstance(reply, Failure) else None)
                     self._advance(turn, flight)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from resolvent._attempt import untracked
 from resolvent._durations import Duration
 from resolvent._resolution import Resolution
-from resolvent._spec import Request, Spec, checked_timeout, is_async, key_of
+from resolvent._spec import Request, Spec, checked_timeout, is_async, key_maker
 
 if TYPE_CHECKING:
     from resolvent._broker import Broker
@@ -62,7 +62,7 @@ class LazyResolution(Generic[V]):
         if not (source := self._source):
             return None
         broker, spec = source
-        request = Request(dataclasses.replace(spec, timeout=checked), key_of(spec.name, spec.version, b""), ((), {}))
+        request = Request(dataclasses.replace(spec, timeout=checked), key_maker(spec)(b""), ((), {}))
         return Resolution(broker, request)
 
     def _keep(self, value: V | None) -> None:

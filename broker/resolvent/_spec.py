@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import Any
 
 from resolvent._codec import ATOMS, Codec, pack
-from resolvent._durations import NEVER, Duration, limit, milliseconds
+from resolvent._durations import Duration, limit, milliseconds
 from resolvent._naming import checked_name
 from resolvent._store import DIGEST
 
@@ -59,7 +59,7 @@ class Spec:
         self.is_async = is_async(self.function)
         self.window = max(self.stale, self.stale_if_error)
         self.plain = not (self.window or self.local)
-        self.mark = min(milliseconds(self.ttl + self.window), NEVER) if self.once and not self.idempotent else 0
+        self.mark = milliseconds(self.ttl + self.window) if self.once and not self.idempotent else 0
         if self.ttl == 0 and (self.once or not self.plain):
             raise ValueError("once=, stale=, stale_if_error= and local= need a stored value, so ttl must be above 0")
 
@@ -89,19 +89,25 @@ class Request:
         return self._encoded or self.spec.codec.encode(self._arguments, "the arguments")
 
 
-def key_of(name: str, version: str, identity: bytes) -> str:
-    return f"{name}:{blake2b(pack(version) + identity, digest_size=DIGEST // 2).hexdigest()}"
+def key_maker(spec: Spec) -> Callable[[bytes], str]:
+    """From the canonical bytes of some arguments to their key."""
+    head, seeded = f"{spec.name}:", blake2b(pack(spec.version), digest_size=DIGEST // 2)
+
+    def key_of(identity: bytes) -> str:
+        digest = seeded.copy()
+        digest.update(identity)
+        return head + digest.hexdigest()
+
+    return key_of
 
 
 class Keys:
     """Makes requests from the many ways to spell a call."""
 
     def __init__(self, spec: Spec, signature: inspect.Signature, key: Callable[..., object] | None) -> None:
-        self._spec = spec
         self._signature = signature
         self._key = key
-        self._head = f"{spec.name}:"
-        self._hash = blake2b(pack(spec.version), digest_size=DIGEST // 2)
+        self._key_of = key_maker(spec)
         parameters = signature.parameters.values()
         self._defaults = tuple(p.default for p in parameters)
         simple = key is None and all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
@@ -118,13 +124,8 @@ class Keys:
                     pass
                 else:
                     if len(identity) < spec.codec.max_size - 16:  # so that encoding them cannot fail later
-                        return Request(spec, self._digest(identity), (values, kwargs))
+                        return Request(spec, self._key_of(identity), (values, kwargs))
         return self._bind(spec, args, kwargs)
-
-    def _digest(self, identity: bytes) -> str:
-        digest = self._hash.copy()
-        digest.update(identity)
-        return self._head + digest.hexdigest()
 
     def _bind(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         try:
@@ -142,4 +143,4 @@ class Keys:
             identity = codec.canonical({f"the result of {spec.name}'s key=": self._key(*bound.args, **bound.kwargs)})
             arguments, copied = (args, kwargs), spec.queue is not None
         encoded = codec.encode(arguments, f"{spec.name}'s (args, kwargs)", outer_levels=2) if copied else None
-        return Request(spec, self._digest(identity), arguments, encoded)
+        return Request(spec, self._key_of(identity), arguments, encoded)

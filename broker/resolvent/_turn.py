@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from resolvent import _jobs
 from resolvent._call import Call, Flight, Port, Read
@@ -21,8 +21,6 @@ from resolvent._threads import guarded, now
 
 if TYPE_CHECKING:
     from resolvent._engine import Engine
-
-T = TypeVar("T")
 
 BACKGROUND_RUNS = 64  # of stale values at a time in one process; further ones wait for a later call
 
