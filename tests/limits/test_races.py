@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from resolvent import AttemptCancelledError, ResolutionTimeoutError, current_attempt, testing
-from resolvent._holding import admission
+from resolvent._holding import admission, lanes
 from tests.limits.test_concurrency import limited, parked
 from tests.limits.test_rates_and_pauses import refusal
 from tests.support import PATIENCE, Gate, background, declare, eventually
@@ -279,14 +279,14 @@ def test_a_correction_refunds_nothing_that_has_run_off_already(fake):
 
 
 def test_a_heartbeat_that_follows_a_parking_does_not_shorten_its_lease(real, monkeypatch):
-    monkeypatch.setattr(admission, "_CROWD", 0.05)  # as with 2,000 parked
+    monkeypatch.setattr(lanes, "_CROWD", 0.05)  # as with 2,000 parked
     broker, other, gate = real.broker(lease=1, lost_after=0.2), real.broker(), Gate()
     here, there = limited(lambda n: gate(), broker, other)
     for n in range(2):
         here.at(n).submit()
     parked(broker, 1)
     holder = broker._source.connect().holder
-    eventually(lambda: all(each.parked for each in holder.admission._applicants.values()))
+    eventually(lambda: all(each.parked for each in holder.admission._lanes.by_run.values()))
     answered = holder.admission._answered
 
     def after_a_reconnection(*args):

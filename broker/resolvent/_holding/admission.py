@@ -1,23 +1,23 @@
 """Between a run's start and its resolver's: the wait for a permit. A parked run has no thread, task or slot."""
 
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import Any, Protocol, assert_never
 
-from resolvent._base.threads import now
+from resolvent._base.threads import guarded, now
+from resolvent._holding.lanes import Applicant, Lanes
 from resolvent._holding.permit import Permit
 from resolvent._holding.run import Result, Run
 from resolvent._model import messages
 from resolvent._model.events import Hooks
 from resolvent._model.limits import demand_of
-from resolvent._protocol.commands import Commands, Demand
+from resolvent._protocol.commands import Command, Commands
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.replies import Admitted, Gone, Parked, Refused, parse_admission
-from resolvent._protocol.sender import Identity, Sender
+from resolvent._protocol.sender import Identity, Sender, Then
 
-_CROWD, _LONGEST = 100, 20  # each crowd of parked runs adds a lease to a newcomer's, so that all cost few heartbeats
+_ROUND = 8  # of a lane's newcomers that ask a near server at once, so that a crowd of them holds up no permit
 
 
 class Host(Protocol):
@@ -32,29 +32,16 @@ class Host(Protocol):
     def let_go(self, run: Run, keeping: set[str]) -> None: ...
 
 
-@dataclass(slots=True, eq=False)
-class _Applicant:
-    id: str
-    run: Run
-    demand: Demand
-    then: Callable[[], object]
-    leases: int
-    asked: float = 0
-    parked: bool = False
-
-
 class Admission:
     def __init__(self, host: Host, lease: float) -> None:
         self._host = host
         self._lease = lease
-        self._lock = threading.Lock()
-        self._applicants: dict[Run, _Applicant] = {}
-        self._by_id: dict[str, _Applicant] = {}
+        self._lanes = Lanes()
         self._permits: dict[str, Permit] = {}  # a parked job's has the id of the applicant that parked it
 
     def request(self, run: Run, then: Callable[[], object]) -> None:
         """`then` is called once the run is admitted, or has ended instead. Asking again changes nothing."""
-        if run in self._applicants:
+        if run in self._lanes.by_run:
             return
         try:
             calls = [held.request.arguments() for held in run.held]
@@ -67,25 +54,22 @@ class Admission:
             run.log_failure(error)
             self._end(run, run.failed(error, final=True), then)
             return
-        with self._lock:
-            leases = min(1 + len(self._applicants) // _CROWD, _LONGEST)
-            applicant = _Applicant(self._host.identity.new_id(), run, demand, then, leases)
-            self._applicants[run] = self._by_id[applicant.id] = applicant
-        self._ask(applicant)
+        self._lanes.add(Applicant(self._host.identity.new_id(), run, demand, then))
+        self._host.sender.soon(partial(self._introduce, demand.lane))
         if not run.is_wanted:  # since before it could be withdrawn
             self.withdraw(run, run.unbegun())
 
     def withdraw(self, run: Run, result: Result) -> bool:
         """End it so, if it is still waiting."""
-        applicant = self._applicants.get(run)
-        if withdrawn := bool(applicant and self._remove(applicant)):
+        applicant = self._lanes.by_run.get(run)
+        if withdrawn := bool(applicant and self._lanes.remove(applicant)):
             assert applicant
             self._end(run, result, applicant.then)
         return withdrawn
 
     def forget(self, run: Run) -> None:
-        if applicant := self._applicants.get(run):
-            self._remove(applicant)
+        if applicant := self._lanes.by_run.get(run):
+            self._lanes.remove(applicant)
         if run.permit:
             self._permits.pop(run.permit.id, None)
             run.permit.end()
@@ -93,23 +77,55 @@ class Admission:
     def wake(self, permit_id: str) -> None:
         if permit := self._permits.get(permit_id):
             permit.ask()
-        elif applicant := self._by_id.get(permit_id):
-            self._ask(applicant)
+        elif (applicant := self._lanes.by_id.get(permit_id)) and self._lanes.must_ask(applicant):
+            self._ask(applicant, prompt=True)
 
     def tend(self, run: Run, *, at_once: bool) -> bool:
         """In place of a heartbeat, if it is waiting, which this returns. `at_once`: a hint may have been missed."""
         if run.permit:
             run.permit.ask()
-        applicant = self._applicants.get(run)
-        if applicant and applicant.parked and (at_once or now() - applicant.asked > self._lease * applicant.leases / 4):
-            self._ask(applicant)
-        return bool(applicant and applicant.parked)
+        if not (applicant := self._lanes.by_run.get(run)) or not applicant.parked:
+            return False
+        if at_once or applicant.is_heir or now() - applicant.asked > self._lease * applicant.leases / 4:
+            self._ask(applicant, prompt=False)  # an heir's own question may be held up, and it ignores hints
+        return True
 
-    def _ask(self, applicant: _Applicant) -> None:
+    def with_heir(self, permit: Permit, report: Sequence[Command], then: Then) -> tuple[Sequence[Command], Then]:
+        """The next of its lane here may be next in the fleet. Asking right behind the report spares it a round trip."""
+        if not (heir := self._lanes.name_heir(permit.lane)):
+            return report, then
+
+        def answered(replies: list[Any]) -> None:
+            guarded(self._answered, heir, replies[-1:])
+            if self._lanes.heir_answered(heir):
+                self.wake(heir.id)
+            then(replies[:-1])
+
+        return [*report, self._question(heir)], answered
+
+    def _introduce(self, lane: str, *, answered: bool = False) -> None:
+        sender = self._host.sender
+        if newcomers := self._lanes.next_newcomers(lane, _ROUND if sender.is_near else inf, answered=answered):
+            sender.send_until_answered([*map(self._question, newcomers)], partial(self._introduced, lane, newcomers))
+
+    def _introduced(self, lane: str, newcomers: list[Applicant], replies: list[Any]) -> None:
+        """A failure has been tried for a whole lease, which the others have waited too."""
+        answers = list(zip(newcomers, replies, strict=True))
+        if failure := next((reply for reply in replies if isinstance(reply, Failure) and reply.may_pass), None):
+            answers += [(each, failure) for each in self._lanes.next_newcomers(lane, inf, answered=True)]
+        for applicant, reply in answers:
+            guarded(self._answered, applicant, [reply])
+        self._introduce(lane, answered=True)
+
+    def _ask(self, applicant: Applicant, *, prompt: bool) -> None:
+        question, then = self._question(applicant), partial(self._answered, applicant)
+        self._host.sender.send_until_answered([question], then, prompt=prompt)
+
+    def _question(self, applicant: Applicant) -> Command:
         host, run, terms = self._host, applicant.run, self._host.identity.terms()
         applicant.asked = run.renewed = now()
         run.terms = terms
-        command = host.commands.acquire(
+        return host.commands.acquire(
             applicant.id,
             run.held[0].token if run.claimant else "",
             applicant.demand,
@@ -119,21 +135,22 @@ class Admission:
             parked_lease=terms.lease * applicant.leases,
             claimed_at=run.claimed_at,
         )
-        host.sender.send_until_answered([command], partial(self._answered, applicant))
 
-    def _answered(self, applicant: _Applicant, replies: list[Any]) -> None:
+    def _answered(self, applicant: Applicant, replies: list[Any]) -> None:
         run, host, (reply,) = applicant.run, self._host, replies
         answer = reply if isinstance(reply, Failure) else parse_admission(reply)
         if isinstance(answer, Parked) and not run.claimant:
-            self._park(applicant)
+            if self._lanes.park(applicant):
+                self._emit("parked", run, run.limit_names)
             return
-        if not self._remove(applicant):
+        if not self._lanes.remove(applicant):
             return
         first = run.held[0]
         match answer:
             case Admitted(permit_id, parked_for, attempt_ids):
                 lendable = any(use.bounds.concurrency or use.bounds.trip_after for use in run.spec.limits)
-                run.permit = self._permits[permit_id] = Permit(permit_id, host.commands, host.sender, lendable=lendable)
+                run.permit = Permit(permit_id, applicant.demand.lane, host.commands, host.sender, lendable=lendable)
+                self._permits[permit_id] = run.permit
                 run.parked_for = parked_for
                 host.let_go(run, attempt_ids)
             case Refused():
@@ -149,25 +166,6 @@ class Admission:
             case _:
                 assert_never(answer)
         applicant.then()
-
-    def _park(self, applicant: _Applicant) -> None:
-        run = applicant.run
-        with self._lock:
-            if applicant.parked or run not in self._applicants:
-                return
-            applicant.parked = True
-            run.lend()  # the slot of a job whose dependency it is
-        self._emit("parked", run, run.limit_names)
-
-    def _remove(self, applicant: _Applicant) -> bool:
-        """Only the first to do so decides what becomes of the run."""
-        with self._lock:
-            if not self._applicants.pop(applicant.run, None):
-                return False
-            del self._by_id[applicant.id]
-            if applicant.parked:
-                applicant.run.reclaim()
-        return True
 
     def _end(self, run: Run, result: Result, then: Callable[[], object]) -> None:
         self._host.report(run, result)

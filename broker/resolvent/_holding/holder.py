@@ -27,6 +27,7 @@ from resolvent._protocol.replies import View, parse_outcome, parse_reply, parse_
 from resolvent._protocol.sender import Identity, Sender, Then
 
 _COOPERATION = 0.25  # how long a resolver that `close` has interrupted gets to end by itself
+_BRIEF = 64 * 1024  # bytes of a report that another run's question may wait behind
 
 
 class OutcomeSink(Protocol):
@@ -220,14 +221,16 @@ class Holder:
 
         def send(commands: Sequence[Command], then: Then) -> None:
             may_block = direct and threading.get_ident() == thread  # a later step may be a sender's
-            self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block)
+            if run.permit and then is reported and sum(map(len, result.payloads)) < _BRIEF:
+                may_block = may_block and thread != threading.main_thread().ident  # or Ctrl-C could strand the heir
+                commands, then = self.admission.with_heir(run.permit, commands, then)
+            self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block, prompt=bool(run.permit))
 
         def recheck() -> None:
             self.waiters.recheck([held.key for held in run.held])
 
-        report = Report(
-            run, result, self.commands, self.identity.name, send, partial(self._reported, run, result, now())
-        )
+        reported = partial(self._reported, run, result, now())
+        report = Report(run, result, self.commands, self.identity.name, send, reported)
         if outbox := run.used_outbox:
             outbox.when_empty(report.begin, delayed=recheck)
         else:

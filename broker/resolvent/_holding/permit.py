@@ -10,9 +10,10 @@ from resolvent._protocol.sender import Sender
 
 
 class Permit:
-    def __init__(self, permit_id: str, commands: Commands, sender: Sender, *, lendable: bool) -> None:
+    def __init__(self, permit_id: str, lane: str, commands: Commands, sender: Sender, *, lendable: bool) -> None:
         """One that only counts towards a rate has nothing to lend."""
         self.id = permit_id
+        self.lane = lane
         self._commands = commands
         self._sender = sender
         self._lendable = lendable

@@ -9,6 +9,10 @@ Then: TypeAlias = Callable[[list[Any]], object]  # is given a reply or a Failure
 
 
 class Sender(Protocol):
+    @property
+    def is_near(self) -> bool:
+        """Whether a round trip takes no longer than a script."""
+
     def send(self, commands: Sequence[Command], then: Then | None = None, *, direct: bool = False) -> None: ...
 
     def soon(self, action: Callable[[], object]) -> None:
@@ -21,7 +25,9 @@ class Sender(Protocol):
         *,
         delayed: Callable[[], object] | None = None,
         direct: bool = False,
-    ) -> None: ...
+        prompt: bool = False,
+    ) -> None:
+        """Replies come only at the end of a pipeline. On a near server, `prompt` commands end theirs."""
 
 
 class Identity(Protocol):

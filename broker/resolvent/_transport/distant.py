@@ -27,7 +27,7 @@ class DistantReads:
     def __init__(self, wires: Wires, hand_back: Callable[[Post], object]) -> None:
         self._wires = wires
         self._hand_back = hand_back
-        self._trips, self._quickest = 0, inf
+        self._trips, self.quickest = 0, inf
         self._rests_until = 0.0
         self._late_at = -inf  # the reply that is awaited; until the connection is open, any would be late
         self._posts: SimpleQueue[Post | None] = SimpleQueue()
@@ -35,11 +35,11 @@ class DistantReads:
         self._thread: threading.Thread | None = None
 
     def note_round_trip(self, duration: float) -> None:
-        self._trips, self._quickest = self._trips + 1, min(self._quickest, duration)
+        self._trips, self.quickest = self._trips + 1, min(self.quickest, duration)
 
     def take(self, post: Post, *, crowded: bool) -> bool:
         """False if it is for the sender. Only if that is busy, or `crowded`, is a connection worth opening."""
-        if self._quickest < _FAR or self._trips < _EVIDENCE or [command[0] for command in post.commands] != [b"GET"]:
+        if self.quickest < _FAR or self._trips < _EVIDENCE or [command[0] for command in post.commands] != [b"GET"]:
             return False
         with self._lock:
             if crowded and not self._thread and self._rests_until <= post.time:
@@ -76,7 +76,7 @@ class DistantReads:
         self._late_at = inf
         while (fresh := self._posted(0 if unanswered else _LINGER)) or unanswered:
             unanswered += fresh
-            self._late_at = unanswered[0].time + _PATIENCE + 4 * self._quickest
+            self._late_at = unanswered[0].time + _PATIENCE + 4 * self.quickest
             if now() > self._late_at or not self._wires.is_open(connection):
                 return False
             if fresh:

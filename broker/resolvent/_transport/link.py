@@ -29,6 +29,7 @@ _PIPELINE = 2000  # commands
 _RELIEVE_AFTER = 0.25
 _LINGER = 0.5  # of the sender of large posts, with nothing left to do
 _RETRY = 0.1
+_NEAR = 0.0005  # the quickest round trip
 
 
 _Posts: TypeAlias = SimpleQueue[Post | None]
@@ -56,6 +57,10 @@ class Link:
         with self._lock:
             self._start("sender", self._small)
 
+    @property
+    def is_near(self) -> bool:
+        return self._distant.quickest < _NEAR
+
     def try_now(self, commands: Sequence[Command]) -> list[Any] | None:
         """The replies, or None if no connection is free."""
         try:
@@ -70,11 +75,14 @@ class Link:
         finally:
             self._free.append(connection)
 
-    def send(self, commands: Sequence[Command], then: Then | None = None, *, direct: bool = False) -> None:
+    def send(
+        self, commands: Sequence[Command], then: Then | None = None, *, direct: bool = False, prompt: bool = False
+    ) -> None:
         """Call `then` with a reply or a Failure for each command. Only `direct` may block."""
         replies = self.try_now(commands) if direct and commands else None
         if replies is None:
-            post = Post(commands, b"".join(map(pack_command, commands)), then, now())  # type: ignore[arg-type]
+            packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]
+            post = Post(commands, packed, then, now(), prompt and self.is_near)
             if not self._distant.take(post, crowded=self._waiting_since < inf):
                 self._post(post)
         elif then:
@@ -109,9 +117,11 @@ class Link:
         *,
         delayed: Callable[[], object] | None = None,
         direct: bool = False,
+        prompt: bool = False,
     ) -> None:
         """Or until it no longer matters. `delayed` is called if the first try fails."""
-        self.send(commands, partial(self._insist, commands, then, delayed, now() + self._persistence), direct=direct)
+        insist = partial(self._insist, commands, then, delayed, now() + self._persistence)
+        self.send(commands, insist, direct=direct, prompt=prompt)
 
     def _insist(
         self,
@@ -195,7 +205,7 @@ class Link:
             else:
                 batch.append(post)
                 commands += post.commands
-            if len(commands) >= _PIPELINE or posts is self._large or posts.empty():
+            if len(commands) >= _PIPELINE or post.ends_pipeline or posts is self._large or posts.empty():
                 break
             try:
                 post = posts.get_nowait()
@@ -215,7 +225,7 @@ class Link:
                 self._distant.note_round_trip(now() - self._waiting_since)
             self._waiting_since = inf
         start = 0
-        for sent, _, then, _ in batch:
+        for sent, _, then, _, _ in batch:
             if then:
                 guarded(then, replies[start : start + len(sent)])
             start += len(sent)

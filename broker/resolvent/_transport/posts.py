@@ -12,3 +12,4 @@ class Post(NamedTuple):
     packed: bytes
     then: Then | None
     time: float
+    ends_pipeline: bool = False

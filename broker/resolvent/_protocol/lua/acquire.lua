@@ -12,9 +12,6 @@
 --@include allowances
 --@include attempts
 --@include base
---@include ending
---@include jobs
---@include lines
 --@include permits
 --@include wanting
 
@@ -22,16 +19,14 @@ local new_id, token, needs, lane, grouped, mark, parked_lease = unpack(ARGV, 1, 
 local TERMS, job = 8, ARGV[13]
 
 allow_when_full()
-local members, ids, lines, deadline, nested = {}, {}, {}, 0, nil
+local members, over, ids, lines, deadline, nested = {}, {}, {}, {}, 0, nil
 for i = 17, #ARGV, 2 do
   local a = load(ARGV[i])
   if a and a.id == ARGV[i + 1] and a.holder and claim_of(a) == token and not a.abandoned then
     local own = a.permit and permit(a.permit)
     local admitted = own and is_running(own) and own.token == token
-    if not admitted and (a.early or is_abandoned(a) or now >= a.deadline) then -- it never began, so it leaves no mark
-      remove_mark(a)
-      a.parked = a.token
-      if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+    if not admitted and (a.early or is_abandoned(a) or now >= a.deadline) then
+      over[#over + 1] = a
     else
       members[#members + 1], ids[#ids + 1], lines[#lines + 1] = a, a.id, a.id .. ' ' .. a.key
       deadline = math.max(deadline, a.deadline)
@@ -40,31 +35,20 @@ for i = 17, #ARGV, 2 do
   end
 end
 local first = members[1]
-if not first then return {'gone'} end
-exec('DEL', party_of(first))
-
-local p = first.permit and permit(first.permit)
+local p = first and first.permit and permit(first.permit)
+if first then exec('DEL', party_of(first)) end
 if p and is_running(p) and p.token == token then return {'admitted', p.id, 0, ids} end -- sent twice
+
 -- An invitation stands for these very needs; and a parked permit keeps its place.
 local known = p and not is_running(p) and p.lane == lane and p.asked == needs
-if not known then
-  if p and not is_running(p) then move(p, nil) end
-  p = {id = new_id, needs = cjson.decode(needs), lane = lane, arrival = first.fence, deadline = deadline}
-  permits[new_id] = p
-  exec('HSET', PERMIT .. p.id, 'needs', needs, 'lane', lane, 'arrival', p.arrival, 'deadline', int(deadline))
-  if grouped == '1' then note(p, 'grouped', '1') end
-  for _, need in ipairs(p.needs) do allowance(need.name).numbers = need.numbers or '' end
-end
-note(p, 'members', table.concat(lines, '\n'))
-note(p, 'token', token)
-if nested and not p.nested and p.state ~= 'parked' then note(p, 'nested', '1') end
 
-local function may_start()
-  if p.state == 'parked' then return false end
-  if p.state ~= 'invited' then
-    local _, earliest = first_in(LANE .. lane_of(p))
-    return (not earliest or tonumber(p.arrival) < earliest) and not obstacle(p, tonumber(p.arrival))
-  end
+local function note_members()
+  note(p, 'members', table.concat(lines, '\n'))
+  note(p, 'token', token)
+  if nested and not p.nested and p.state ~= 'parked' then note(p, 'nested', '1') end
+end
+
+local function invitation_holds()
   for _, need in ipairs(p.needs) do
     local w = allowance(need.name)
     if w.paused > now or w.tripped > 0 and w.probe ~= '' and w.probe ~= p.id and w.lent == 0 then return false end
@@ -92,6 +76,44 @@ local function start()
   return {'admitted', p.id, now - (tonumber(p.since) or now), ids}
 end
 
+-- An invitation is taken up, which moves no line unless there is a rate: the common case, quickly.
+if known and p.state == 'invited' and not (over[1] or has_rate(p) or refusal(p)) and invitation_holds() then
+  note_members()
+  local reply = start()
+  save_allowances()
+  return reply
+end
+
+-- All other cases. Their helpers are not even defined until here.
+--@include ending
+--@include jobs
+--@include lines
+--@include orders
+
+for _, a in ipairs(over) do -- it never began, so it leaves no mark
+  remove_mark(a)
+  a.parked = a.token
+  if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+end
+if not first then return {'gone'} end
+
+if not known then
+  if p and not is_running(p) then move(p, nil) end
+  p = {id = new_id, needs = cjson.decode(needs), lane = lane, arrival = first.fence, deadline = deadline}
+  permits[new_id] = p
+  exec('HSET', PERMIT .. p.id, 'needs', needs, 'lane', lane, 'arrival', p.arrival, 'deadline', int(deadline))
+  if grouped == '1' then note(p, 'grouped', '1') end
+  for _, need in ipairs(p.needs) do allowance(need.name).numbers = need.numbers or '' end
+end
+note_members()
+
+local function may_start()
+  if p.state == 'parked' then return false end
+  if p.state == 'invited' then return invitation_holds() end
+  local _, earliest = first_in(LANE .. lane_of(p))
+  return (not earliest or tonumber(p.arrival) < earliest) and not obstacle(p, tonumber(p.arrival))
+end
+
 local function park_job()
   local name, expires = RQ .. RQ_JOB .. job, 0
   for _, a in ipairs(members) do
@@ -117,7 +139,10 @@ local function park()
     end
   end
   if not p.since then note(p, 'since', int(now)) end
-  if p.state ~= 'parked' then move(p, 'parked') end
+  if p.state ~= 'parked' then
+    move(p, 'parked')
+    for _, a in ipairs(members) do look_much_later(a) end
+  end
   put_on_agenda('p' .. p.id, math.min(first.deadline, first.expires) + 1)
   return {'parked'}
 end

@@ -12,7 +12,6 @@
 --@include permits
 --@include verdict
 
-local LOOK = 500 -- between looks at a permit that has a share
 local INVITATION = 2000 -- how long the first one is kept open; twice as long after each that was missed
 local PATIENT_MOVES = 4 -- from line to line, after which a lane keeps its place in both
 local STEP = 8 -- of the budget
@@ -50,8 +49,6 @@ local function obstacle(p, turn, here)
   return name, at
 end
 
-local function party_of(a) return AWAY .. (a.queue or a.holder) end
-
 -- A share is reserved only for one that is likely to come for it. Other jobs go to the back, in the order of their turns.
 local function wake(p, reserving)
   local a = first_member(p)
@@ -64,6 +61,10 @@ local function wake(p, reserving)
     put_on_agenda('p' .. p.id, after(LOOK))
   else
     move(p, 'away')
+  end
+  for key in string.gmatch(p.members, '%w+ ([^\n]*)') do -- a submit's order, in case nobody comes
+    budget = budget - 1
+    exec('ZADD', DUE, 'XX', 'LT', int(after(INVITATION)), key)
   end
   if a.holder then
     redis.pcall('PUBLISH', INBOX .. a.holder, '!' .. p.id)

@@ -27,6 +27,11 @@ local function look_again(key, a, no_later)
   if a and not a.submitted then set(a, 'submitted', '1') end
 end
 
+-- Nothing is likely to happen to a parked attempt until it is woken, which brings the look forward again.
+local function look_much_later(a)
+  if a.submitted then exec('ZADD', DUE, 'XX', int(math.min(after(LONGEST_PAUSE), a.deadline)), a.key) end
+end
+
 -- An attempt that was invalidated cannot serve it.
 local function place_order(a, ...)
   exec('HSET', ORDER .. a.key, 'id', a.invalid and '' or a.id, 'since', int(now), ...)

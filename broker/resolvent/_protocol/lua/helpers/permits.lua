@@ -18,6 +18,7 @@ local PERMIT_FIELDS = {
   'needed', -- it has become nested since it was parked
   'arrival', 'deadline', 'since', 'invited_until', 'missed', 'moves', 'step', 'judged', 'suspect', 'suspected',
 }
+local LOOK = 500 -- between looks at a permit that has a share
 local permits = {}
 local heads = {} -- what `first_in` has read, for as long as it holds
 local stirred = {} -- the allowances whose lines may be able to move
@@ -42,6 +43,14 @@ end
 local function claim_of(a) return a.queue and a.token or not a.queue and '' end
 
 local function is_running(p) return p.state == 'held' or p.state == 'lent' or p.state == 'returning' end
+
+local function party_of(a) return AWAY .. (a.queue or a.holder) end
+
+local function has_rate(p)
+  for _, need in ipairs(p.needs) do
+    if need.rate then return true end
+  end
+end
 
 local function stir(name)
   if not stirred[name] then stirred[name], stirred[#stirred + 1] = true, name end
