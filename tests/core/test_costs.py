@@ -93,6 +93,46 @@ def test_an_invalidation_reaches_a_value_whose_edges_are_still_being_written(rea
     eventually(lambda: not sweep(broker))
 
 
+def unswept(real):
+    """A value of 600 dependencies, whose edges are all still to be written."""
+    broker = quiet(real)
+    leaves = broker.batch_resolver(ttl=60, size=300, name="leaf")(lambda items: items)
+    reads = [range(600)]
+    (wide,) = declare(lambda: leaves([0]) and len(leaves(reads[0])), broker, name="wide")
+    wide()
+    assert real.keys({"t"})
+    return broker, leaves, wide, reads
+
+
+def test_status_lists_the_dependencies_whose_edges_are_still_to_be_written(real):
+    broker, leaves, wide, _ = unswept(real)
+    before = wide.at().status().dependencies
+    eventually(lambda: not sweep(broker))
+    assert sorted(before) == sorted(wide.at().status().dependencies) == sorted(leaves.at(n).key for n in range(600))
+
+
+def test_edges_that_were_still_to_be_written_do_not_go_to_the_next_value(real):
+    broker, leaves, wide, reads = unswept(real)
+    wide.at().invalidate()
+    reads[0] = [0]
+    wide()
+    eventually(lambda: not sweep(broker))
+    leaves.at(1).invalidate()
+    assert wide.at().peek() == 1
+    leaves.at(0).invalidate()
+    assert wide.at().peek() is None
+
+
+def test_a_later_attempt_does_not_take_away_an_edge_that_stands_in_for_the_values(real):
+    _, leaves, wide, reads = unswept(real)
+    reads[0] = None
+    with pytest.raises(TypeError):
+        wide.at().refresh()
+    assert wide.at().peek() == 600
+    leaves.at(0).invalidate()
+    assert wide.at().peek() is None
+
+
 def layered(broker, width):
     """`top` outlives the edges of the six layers that it rests on."""
     (node,) = declare(
@@ -289,8 +329,9 @@ def test_edges_that_wait_to_be_prolonged_outlast_a_new_value_of_their_key(real):
     leaves = broker.batch_resolver(ttl=600, size=250, name="leaf")(lambda items: items)
     (middle,) = declare(lambda: len(leaves(range(width[0]))), broker, name="middle", ttl=600)
     (top,) = declare(lambda: middle(), broker, name="top", stale_if_error=9000)
-    top()
-    eventually(lambda: not sweep(broker))
+    for resolver in (middle, top):
+        resolver()
+        eventually(lambda: not sweep(broker))
     real.redis.delete(f"resolvent:{{default}}:v:{middle.at().key}")  # as when it expires
     width[0] = 1
     middle()

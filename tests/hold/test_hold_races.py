@@ -126,7 +126,7 @@ def test_nothing_rests_on_an_edge_that_a_failover_has_lost(real, through, batche
     def read(items):
         text = source() if through != "tag" else current_attempt().tag("document") or document[0]
         if through == "unstored":
-            current_attempt()._run.note_read(0)  # as from a dependency that was itself invalidated
+            current_attempt()._run.basis.note_read(0)  # as from a dependency that was itself invalidated
         gate()
         return [text] * len(items) if batched else text
 

@@ -26,7 +26,8 @@ def scripts_by_round_trip(broker):
 def test_the_next_run_of_a_process_needs_no_invitation(real, monkeypatch):
     monkeypatch.setattr(Admission, "wake", lambda *args: None)
     broker, gate = real.broker(lease=3600), Gate()
-    (f,) = limited(lambda n: gate(), broker, timeout=None)
+    (f,) = limited(lambda n: n < 0 or gate(), broker, timeout=None)
+    f(-1)  # a script that Redis does not know yet would be overtaken
     lanes = broker._source.connect().holder.admission._lanes
     calls = background(broker.gather, [f.at(n) for n in range(5)])
     eventually(lambda: sum(each.parked for each in lanes.by_id.copy().values()) == 4)

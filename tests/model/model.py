@@ -399,7 +399,7 @@ class Model:
         for key, (reach, invalid) in reaches.items():
             a = self.attempts.get(key)
             assert a, "the scripts have an attempt that the model lacks"
-            assert a.read, "an attempt that has read nothing needs no edges"
+            assert a.read or not self.precise, "an attempt that has read nothing needs no edges"
             a.invalid |= invalid and self.now >= reach
 
     def _live(self):

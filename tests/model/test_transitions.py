@@ -260,7 +260,7 @@ def test_the_scripts_agree_with_the_model(backend, fleet):
 def test_no_invalidation_is_missed_when_scripts_leave_nearly_all_edges_for_later(real):
     """Only the sweep keeps its budget. Time jumps past edges that it should have prolonged, so more may be dropped."""
     assert b"local budget = 400" in SOURCES["finish"]
-    stingy = {name: source.replace(b"local budget = 400", b"local budget = 0") for name, source in SOURCES.items()}
+    stingy = {name: source.replace(b"local budget = 400", b"local budget = -1") for name, source in SOURCES.items()}
     examples = int(os.environ.get("RESOLVENT_MODEL_EXAMPLES", 60))
     assert "finished" in search(
         real.redis, partial(Fleet, precise=False), examples, stingy | {"sweep": SOURCES["sweep"]}
@@ -324,7 +324,7 @@ FURTHER_BREAKAGES = {
     "a chunk that is sent twice": ("append", "length ~= first", "length < first"),
     "a cancel that is sent twice": ("cancel", "if answered then return answered end", ""),
     "the value of a cancelled attempt": ("cancel", "  set(a, 'invalid', '1')\n  announce", "  announce"),
-    "the tags of a value that is set": ("set", "if is_tag(tag) then\n      fields", "if false then\n      fields"),
+    "the tags of a value that is set": ("set", "if is_tag(tag) then tags", "if false then tags"),
     "a tag that is named too late": ("invalidate", "note_forgotten(key)", ""),
 }
 

@@ -3,6 +3,7 @@
 from resolvent._base.drive import Port
 from resolvent._base.durations import NEVER
 from resolvent._base.threads import Timer
+from resolvent._model.basis import Basis
 from resolvent._model.request import Request
 from resolvent._model.spec import Spec
 from resolvent._protocol.outcomes import Outcome
@@ -35,10 +36,10 @@ def shown(call):
 
 
 class Parent:
-    depth, attempt, bound, tainted, lent, permit = 1, ("parent", "id"), NEVER, False, 0, None
+    depth, attempt, lent, permit = 1, ("parent", "id"), 0, None
 
-    def note_read(self, fresh, *, tainted=False):
-        self.bound, self.tainted = min(self.bound, fresh), self.tainted or tainted
+    def __init__(self):
+        self.basis = Basis()
 
     def lend(self):
         self.lent += 1

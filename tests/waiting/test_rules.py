@@ -254,7 +254,7 @@ def test_a_parent_lends_its_slot_while_it_waits_and_is_bound_by_what_it_gets():
     stage.answer(stage.view())
     assert parent.lent == 1
     stage.tell("value", fresh=123)
-    assert (parent.lent, parent.bound) == (0, 123)
+    assert (parent.lent, parent.basis.bound) == (0, 123)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_refusals(reply, expected, tainted):
     stage, parent = Stage(), Parent()
     call = stage.call(parent=parent)
     stage.answer(reply)
-    assert (shown(call), parent.tainted) == (expected, tainted)
+    assert (shown(call), parent.basis.tainted) == (expected, tainted)
 
 
 @pytest.mark.parametrize(("first", "then"), list(itertools.permutations(Phase, 2)))

@@ -1,6 +1,7 @@
 """Guarantee 16: with nobody waiting, submitted work ends in a value or a recorded failure."""
 
 import signal
+import subprocess
 from contextvars import ContextVar
 
 import pytest
@@ -120,6 +121,32 @@ def test_the_next_attempt_has_the_arguments_of_the_later_submit(broker, other, w
         assert eventually(there.at("any").peek) == "new"
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(real, is_async):
+    gate = Gate()
+    (here,) = declare(lambda text: gate() and text, real.broker(), name="index", key=lambda text: "document")
+    here.at("old").submit()
+    gate.entered()
+    script = f"""
+        import asyncio
+        from resolvent import Broker
+
+        @(broker := Broker()).resolver(ttl=60, name="index", key=lambda text: "document")
+        {"async " * is_async}def index(text):
+            return text
+
+        index.at("new").invalidate()
+        {'asyncio.run(index.at("new").asubmit())' if is_async else 'index.at("new").submit()'}
+        print("exiting", flush=True)
+    """
+    child = real.child(script)
+    assert child.line() == "exiting"
+    with pytest.raises(subprocess.TimeoutExpired):
+        child.process.wait(0.5)
+    gate.open()
+    assert (child.process.wait(PATIENCE), here.at("any").peek()) == (0, "new")
+
+
 def test_a_submit_keeps_nothing_in_its_process(broker):
     (job,) = declare(lambda n: n, broker, queue="q", timeout=3600)
     job.at(1).submit()
@@ -194,7 +221,7 @@ def test_a_submit_that_only_its_submitter_could_have_run_is_a_recorded_failure_o
         App(other).use(App(broker).server)
         here, there = declare(lambda text: gate(), broker, other, key=lambda text: "document")
         here.at("old").submit(), there.at("new").invalidate(), there.at("new").submit()
-        other.close()
+        other.close(grace=0)
         gate.open()
         in_state(here.at("any"), "absent")
         advance(broker, 6)

@@ -171,7 +171,7 @@ def refresh(port: Port, engine: Engine, request: Request, wait: float) -> Operat
             stored = yield from attend(port, engine, request, PEEK)  # binds the caller to what is stored now
             if isinstance(stored, Value):
                 return stored
-            dependency.parent.note_read(0)
+            dependency.parent.basis.note_read(0)
     return answer
 
 

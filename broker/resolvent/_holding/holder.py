@@ -33,10 +33,13 @@ _BRIEF = 64 * 1024  # bytes of a report that another run's question may wait beh
 class OutcomeSink(Protocol):
     """This process's own waiters."""
 
+    lock: threading.RLock
+
     def hear(
         self, outcomes: Iterable[Outcome], *, current_at: float = ..., then: Callable[[], object] | None = None
     ) -> None: ...
     def recheck(self, keys: Iterable[str]) -> None: ...
+    def submitters(self) -> list[asyncio.AbstractEventLoop | None]: ...
     def awaits(self, key: str) -> bool: ...
     def resubmit(self, request: Request, context: Context, loop: asyncio.AbstractEventLoop | None) -> None: ...
 
@@ -79,10 +82,9 @@ class Holder:
         self._upkeep = upkeep
         self._threads = Threads()
         self._loops = LoopWatch(settings.lease)
-        self._successors: dict[str, float] = {}  # keys that it is starting again, and until when `close` waits for that
         self.background_runs = 0
         self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
+        self._changed = threading.Event()
         self._runs: set[Run] = set()  # from their start until Redis has heard of their end
         self._by_attempt: dict[str, Run] = {}
         self._overruled: dict[str, tuple[Outcome, float]] = {}  # lately, in case their runs are still to be admitted
@@ -116,8 +118,6 @@ class Holder:
             self.background_runs += run.background
             for held in run.held:
                 self._by_attempt[held.id] = run
-                if self._successors:
-                    self._successors.pop(held.key, None)
                 if self._overruled and held.id in self._overruled:
                     self.clock.at(now(), partial(self.give_up, self._overruled[held.id][0]))
         if run.deadline < inf:
@@ -253,7 +253,6 @@ class Holder:
             outcomes.append(outcome)
             run.left_work = run.left_work or outcome.left_work
             if outcome.ordered_again:
-                self._successors[held.key] = now() + 1
                 self.waiters.resubmit(held.request, run.context_for_successor(), run.loop)
         if len(outcomes) < len(run.held):  # Redis may or may not have heard
             self.waiters.recheck([held.key for held in run.held])
@@ -293,7 +292,7 @@ class Holder:
             for held in run.held:
                 self._by_attempt.pop(held.id, None)
             if self._draining:
-                self._changed.notify_all()
+                self._changed.set()
         if result == "value":  # so its resolver has ended
             run.drop_context()
         if run.slot and run.claimant:
@@ -334,7 +333,7 @@ class Holder:
             run.group = run.held[0]._replace(key=key, id=group_id, token=group_id)
             run.terms = terms if run.terms == terms else None
             items = [(held.key, held.id) for held in run.held]
-            run.edges.update((item, key) for item, _ in items)
+            run.basis.edges.update((item, key) for item, _ in items)
             commands += self.commands.group(run.attempt, self.identity.name, terms, items, binds=not run.once)
 
         def started(replies: list[Any]) -> None:
@@ -351,9 +350,6 @@ class Holder:
             run.interrupt("its event loop is blocked" if error else "its event loop stopped")
             self.report(run, run.failed(error)._replace(settled=False) if error else run.unfinished())
         self._threads.tick()
-        for key, until in self._successors.copy().items():
-            if until < now():
-                self._successors.pop(key, None)
         for attempt_id, (_, until) in self._overruled.copy().items():
             if until < now():  # a heartbeat would tell by now
                 self._overruled.pop(attempt_id, None)
@@ -398,11 +394,18 @@ class Holder:
         """Let the runs end, then ask them to, then give them up. Returns the outcomes of those given up."""
         here = asyncio._get_running_loop()
 
-        def can_end(run: Run) -> bool:
-            return bool(run.result) or run.loop is None or (run.loop is not here and run.loop.is_running())
+        def goes_on(loop: asyncio.AbstractEventLoop | None) -> bool:
+            return loop is None or (loop is not here and loop.is_running())
+
+        def is_running() -> bool:
+            return any(run.result or goes_on(run.loop) for run in self.runs())
+
+        def has_work() -> bool:
+            with self.waiters.lock:  # under which a submit becomes a run
+                return is_running() or any(goes_on(loop) for loop in self.waiters.submitters())
 
         self._draining = True
-        self._await(lambda: not (any(map(can_end, self._runs)) or self._successors), grace)
+        self._wait_while(has_work, grace)
         self.closed = True
         for run in self.runs():
             self.admission.withdraw(run, run.void())
@@ -413,7 +416,7 @@ class Holder:
             if run.loop and not run.loop.is_running():
                 self.report(run, run.unfinished())
         self._threads.tick()
-        self._await(lambda: not any(map(can_end, self._runs)), _COOPERATION)
+        self._wait_while(is_running, _COOPERATION)
 
         abandoned = []
         for run in self.runs():
@@ -426,8 +429,8 @@ class Holder:
         self.sender.send([self.commands.abandon(held.key, held.id, held.token) for held in abandoned])
         return [Outcome(held.key, held.id, "interrupted") for held in abandoned]
 
-    def _await(self, condition: Callable[[], bool], timeout: float) -> None:
+    def _wait_while(self, condition: Callable[[], bool], timeout: float) -> None:
         until = now() + timeout
-        with self._changed:
-            while not condition() and now() < until:
-                self._changed.wait(min(until - now(), 0.1))  # a loop may stop without a word
+        while now() < until and condition():
+            self._changed.wait(min(until - now(), 0.1))  # a loop may stop without a word
+            self._changed.clear()

@@ -36,7 +36,7 @@ class Report:
         self._then = then
         self._kind: Kind = "timeout" if run.overran and result.kind in ("error", "interrupted") else result.kind
         self._verdict = self._verdict_for_limits() if run.spec.limits else None
-        self._edges = Counter(key for key, _ in run.edges.copy()) if run.edges and not run.once else None
+        self._edges = Counter(key for key, _ in run.basis.edges.copy()) if run.basis.edges and not run.once else None
 
     def _verdict_for_limits(self) -> str:
         run = self._run
@@ -48,12 +48,14 @@ class Report:
 
     def begin(self) -> None:
         run = self._run
+        if (outbox := run.used_outbox) and outbox.lost_tags:
+            run.basis.note_read(0)
         if run.claimant and self._result.unbegun and self._kind == "error":
             self._send(self._declining(run.claimant, decided=False)[:1], self._declined)
         elif run.group:
-            self._send([self._finishing(run.group, b"", ttl=0, bound=run.fresh_until)], self._group_finished)
+            self._send([self._finishing(run.group, b"", ttl=0, bound=run.basis.fresh_until)], self._group_finished)
         else:
-            self._finish(run.fresh_until)
+            self._finish(run.basis.fresh_until)
 
     def _declining(self, claimant: Claimant, *, decided: bool) -> list[Command]:
         token, attempts = self._run.held[0].token, [(held.key, held.id) for held in self._run.held]
@@ -62,7 +64,7 @@ class Report:
     def _declined(self, replies: list[Any]) -> None:
         assert self._run.claimant
         if replies == [0]:  # no other worker is left to try
-            self._finish(self._run.fresh_until)
+            self._finish(self._run.basis.fresh_until)
         else:
             self._send(self._declining(self._run.claimant, decided=True)[1:], lambda _: self._then(None))
 
@@ -74,8 +76,8 @@ class Report:
         sound = outcome and outcome.kind == self._kind and not outcome.invalid
         run.left_work = bool(outcome and outcome.left_work)
         if outcome and outcome.outdated:
-            run.note_read(0, tainted=outcome.taint)
-        self._finish(run.fresh_until if sound or run.once else 0)
+            run.basis.note_read(0, tainted=outcome.taint)
+        self._finish(run.basis.fresh_until if sound or run.once else 0)
 
     def _finish(self, bound: int) -> None:
         ttl, pairs = milliseconds(self._run.ttl), zip(self._run.held, self._result.payloads, strict=True)
@@ -93,7 +95,7 @@ class Report:
             ttl=ttl,
             bound=bound,
             window=run.spec.window_ms,
-            tainted=0 if run.once else run.tainted,
+            tainted=0 if run.once else run.basis.tainted,
             keeps_mark=not self._result.settled,
             chunks=len(run.outbox.chunks) if run.spec.streams else None,
             verdict=self._verdict,

@@ -12,13 +12,14 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType, TracebackTyp
 from typing import Any, Literal, NamedTuple, Protocol
 
 from resolvent._base.drive import Errand
-from resolvent._base.durations import NEVER, milliseconds
+from resolvent._base.durations import milliseconds
 from resolvent._base.signals import NotAFailure
 from resolvent._base.threads import Timer, log, now
 from resolvent._errors import AttemptInterruptedError, EncodingError, ResolventError
 from resolvent._holding.outbox import Holding, Outbox, Post
 from resolvent._holding.permit import Permit
 from resolvent._holding.producer import Producer
+from resolvent._model.basis import Basis
 from resolvent._model.events import Hooks
 from resolvent._model.request import Request
 from resolvent._model.scope import Scope, scope
@@ -27,7 +28,7 @@ from resolvent._model.spec import Spec
 from resolvent._model.tracebacks import logged_form
 from resolvent._protocol.commands import AttemptName, Terms
 from resolvent._protocol.layout import BATCH, DIGEST
-from resolvent._protocol.outcomes import Kind, Outcome, Taint
+from resolvent._protocol.outcomes import Kind, Outcome
 from resolvent._protocol.records import read_record
 from resolvent._values import failures
 
@@ -101,10 +102,6 @@ class Run(Errand):
     sponsor: "Run | None" = None  # whose work it does, under that one's permit
     fault: Exception | None = None  # what its limits are told, in place of its result
 
-    # What its dependencies say about the value.
-    bound = NEVER
-    tainted: Taint = 0
-
     # The holder's bookkeeping.
     terms: Terms | None = None  # those that Redis was last told
     timer: Timer | None = None
@@ -129,8 +126,7 @@ class Run(Errand):
         self.deadline = deadline
         self.depth = depth
         self.ttl = spec.ttl
-        self.open_reads: set[object] = set()
-        self.edges: set[tuple[str, str]] = set()  # that Redis should have: from the key of an attempt to one it uses
+        self.basis = Basis()
         self.renewed = now()
         self.result: Result | None = None
         self._context = context
@@ -171,15 +167,6 @@ class Run(Errand):
     def active(self) -> bool:
         return self.result is None and not self.holder.forked
 
-    def note_read(self, fresh: int, *, tainted: Taint = 0) -> None:
-        self.bound = min(self.bound, fresh)
-        self.tainted = max(self.tainted, tainted)
-
-    @property
-    def fresh_until(self) -> int:
-        """As far as what it has read, and its tags, allow."""
-        return 0 if self.open_reads or (self._outboxes and self.outbox.lost_tags) else self.bound
-
     def lend(self) -> None:
         if self.slot:
             self.slot.lend()
@@ -206,7 +193,7 @@ class Run(Errand):
 
     def tag(self, tags_of: Callable[[Held], Sequence[str]]) -> None:
         tagged = [(held.key, held.id, tag) for held in self.held for tag in tags_of(held)]
-        self.edges.update((key, tag) for key, _, tag in tagged)
+        self.basis.edges.update((key, tag) for key, _, tag in tagged)
         self.outbox.tag(self.holder.commands.tag(milliseconds(max(now() - self._began, 0)), tagged))
 
     # Running

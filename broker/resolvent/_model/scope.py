@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
+from resolvent._model.basis import Basis
 from resolvent._protocol.commands import AttemptName
-from resolvent._protocol.outcomes import Taint
 
 
 class Lendable(Protocol):
@@ -23,6 +23,8 @@ class Parent(Protocol):
     @property
     def namespace(self) -> str: ...
     @property
+    def basis(self) -> Basis: ...
+    @property
     def depth(self) -> int: ...
     @property
     def attempt(self) -> AttemptName:
@@ -37,13 +39,6 @@ class Parent(Protocol):
         """False once it has ended, and in a forked child."""
 
     def resolves(self, key: str) -> bool: ...
-
-    def note_read(self, fresh: int, *, tainted: Taint = 0) -> None:
-        """Its value may be fresh no longer than this."""
-
-    @property
-    def open_reads(self) -> set[object]:
-        """Its readers of streams that have not ended. How fresh those are is not known yet, so no value is stored."""
 
     def lend(self) -> None:
         """It waits for a dependency, and needs no worker's slot until `reclaim`. The two come in pairs, and nest."""

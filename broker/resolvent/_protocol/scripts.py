@@ -11,11 +11,11 @@ from functools import cache
 from hashlib import sha1
 from importlib.resources import files
 
-from resolvent._protocol.layout import BATCH, OWN, RQ, RQ_DEFAULT, RQ_PREFIX, TAG
+from resolvent._protocol.layout import BATCH, DIGEST, OWN, RQ, RQ_DEFAULT, RQ_PREFIX, TAG
 
 FOLDER = files("resolvent._protocol") / "lua"
 INCLUDE = re.compile(r"^--@include (\w+)\n", re.MULTILINE)
-_CONSTANTS = {**RQ, "RQ": RQ_PREFIX, "RQ_DEFAULT": RQ_DEFAULT, "BATCH": BATCH, "TAG": TAG}
+_CONSTANTS = {**RQ, "RQ": RQ_PREFIX, "RQ_DEFAULT": RQ_DEFAULT, "BATCH": BATCH, "TAG": TAG, "DIGEST": DIGEST}
 _RQ_PREFIXES = ("RQ", "RQ_DEFAULT")
 _COMMENT_OR_TEXT = re.compile(r"--.*|'[^'\n]*'")
 _WORD = re.compile(rf"{_COMMENT_OR_TEXT.pattern}|(?P<length>#)?\b(?P<name>[A-Z][A-Z_]+)\b")
@@ -38,7 +38,7 @@ def _named(word: re.Match[str], clustered: bool) -> str:
         return f"(PREFIX .. '{RQ_DEFAULT}')"
     if name in OWN:
         return f"(PREFIX .. '{OWN[name]}')" if word["length"] else f"PREFIX .. '{OWN[name]}'"
-    return f"'{_CONSTANTS[name]}'" if name in _CONSTANTS else name or word[0]
+    return repr(_CONSTANTS[name]) if name in _CONSTANTS else name or word[0]
 
 
 @cache

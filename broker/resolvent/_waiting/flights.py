@@ -39,6 +39,12 @@ class Flights:
     def awaits(self, key: str) -> bool:
         return any(flight.calls for flight in list(self._by_key.get(key, ())))
 
+    def submitters(self) -> list[asyncio.AbstractEventLoop | None]:
+        """For each submit that only this process can still start, its loop if that is open. Call it under the lock."""
+        calls = (call for flights in self._by_key.values() for flight in flights for call in flight.calls)
+        loops = [call.port.loop for call in calls if call.phase is DETACHED and not self._runs.closed]
+        return [None if loop and loop.is_closed() else loop for loop in loops]
+
     # Entry points
 
     def begin(self, calls: Iterable[Call], *, missed: bool = False, direct: bool = False) -> None:

@@ -277,7 +277,7 @@ def _let_read(turn: Effects, flight: Flight, attempt: Followed, call: Call) -> N
     assert reading
     if call.began <= attempt.confirmed or (_preceded(call, view.id) and not view.early):
         if reading.attempt_id != view.id and call.dependency and call.dependency.binds:
-            call.dependency.parent.open_reads.add(call)
+            call.dependency.parent.basis.open_reads.add(call)
         _attach(turn, call, view.id)
     elif reading.resumes and view.invalid and reading.attempt_id != view.id:
         settle(turn, flight, call, _nothing_to_follow(call))
@@ -453,9 +453,9 @@ def settle(
     if not call.answered:
         if dependency := call.dependency:
             rested_on = call.answer.fresh if isinstance(call.answer, Failed) else NEVER
-            dependency.parent.note_read(min(fresh, rested_on) if dependency.binds else NEVER, tainted=tainted)
+            dependency.parent.basis.note_read(min(fresh, rested_on) if dependency.binds else NEVER, tainted=tainted)
             if call.reading:
-                dependency.parent.open_reads.discard(call)
+                dependency.parent.basis.open_reads.discard(call)
         if answer is not None:
             call.answer = answer
         turn.wake(call)

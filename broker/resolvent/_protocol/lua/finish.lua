@@ -55,6 +55,15 @@ if taint == '2' or edges > 0 and not a.invalid and #reads_of(a) < edges then a.i
 -- Readers take a list that is there for the whole stream.
 if is_stream and kind == 'value' and exec('LLEN', CHUNKS .. id) ~= tonumber(chunks) then exec('UNLINK', CHUNKS .. id) end
 
+local function without(list, others)
+  local is_other, rest = {}, {}
+  for _, each in ipairs(others) do is_other[each] = true end
+  for _, each in ipairs(list) do
+    if not is_other[each] then rest[#rest + 1] = each end
+  end
+  return rest
+end
+
 -- Turns what the attempt read into the edges of the key. With no value stored, they serve only its waiters.
 local function settle_edges(replace, goes)
   local uses, reads = USES .. key, reads_of(a)
@@ -70,12 +79,17 @@ local function settle_edges(replace, goes)
     exec('UNLINK', uses)
   end
   if #reads > 0 and (goes or used > 0) then
-    local is_read = {}
-    for _, dependency in ipairs(reads) do is_read[dependency] = true end
-    for i, dependency in ipairs(before) do before[i] = is_read[dependency] and '' or dependency end
-    note_uses(key, reads)
+    local whole_until = math.min(a.expires, not replace and was or NEVER)
+    if fit_budget(reads) then
+      before = before[1] and without(before, reads) or before
+      note_uses(key, reads)
+    else
+      note_uses(key, {UNLISTED})
+      leave_edges('u', key, reads, whole_until)
+      if goes then a.reads = {} end
+    end
     local last = math.max(goes or used, select(3, stored_header(key)) or 0, math.min(used, was or 0))
-    set_uses_time(key, last, math.min(a.expires, not replace and was or NEVER))
+    set_uses_time(key, last, whole_until)
     local users = goes and used > 0 and exec('ZRANGE', USERS .. key, 0, FEW) or {}
     for _, member in ipairs(users) do
       local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))

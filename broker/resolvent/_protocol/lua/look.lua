@@ -40,7 +40,7 @@ function NEIGHBOURS.d(key)
   if not (is_group(key) or stored_header(key)) then return keys, true end
   if not fits(USES .. key) then return keys, false end
   for _, dependency in ipairs(read({}, 'HKEYS', USES .. key)) do keys[#keys + 1] = dependency end
-  return keys, true
+  return keys, read(0, 'EXISTS', RELINKS .. key) == 0
 end
 
 function NEIGHBOURS.u(key)

@@ -16,18 +16,16 @@
 local key, request, payload, ttl, window, is_stream, keeps_tags = unpack(ARGV, 1, 7)
 if not exec('SET', OUTCOME .. request, '1', 'PX', 6 * LINGER, 'NX') then return {1, 0} end -- sent twice
 
-local a, fields = current(key), {}
+local a, tags = current(key), {}
 local lists = keeps_tags == '1' and {exec('HKEYS', USES .. key), a and reads_of(a) or {}} or {}
 table.insert(lists, {unpack(ARGV, 8)})
 for _, list in ipairs(lists) do
   for _, tag in ipairs(list) do
-    if is_tag(tag) then
-      fields[#fields + 1] = tag
-      fields[#fields + 1] = '1'
-    end
+    if is_tag(tag) then tags[#tags + 1] = tag end
+    if tag == UNLISTED then tags[#tags + 1] = TAG end
   end
 end
-if keeps_tags == '1' and #fields == 0 then fields = {TAG, '1'} end
+if keeps_tags == '1' and #tags == 0 then tags = {TAG} end
 
 if a and a.linked then -- the value does not rest on what the attempt has read
   time_edges('a', key, reads_of(a), 0)
@@ -41,9 +39,9 @@ local fresh = after(tonumber(ttl))
 local goes = math.min(fresh + window, NEVER)
 store_value(key, payload, fresh, goes, 'e')
 if is_stream == '1' then note_origin(key, request, goes) end
-if #fields > 0 then
-  budget = budget + #fields -- until its edges are written, no tag would reach it
-  in_bulk('HSET', USES .. key, fields)
+if #tags > 0 then
+  budget = math.max(budget, 0) + #tags -- until its edges are written, no tag would reach it
+  note_uses(key, tags)
   set_uses_time(key, goes)
   retime_above()
 end

@@ -6,6 +6,7 @@
 
 --@include attempts
 --@include base
+--@include edges
 --@include orders
 --@include records
 --@include tags
@@ -23,9 +24,19 @@ end
 local stored, fresh, _, why = stored_header(key)
 if not stored and exec('EXISTS', VALUE .. key) == 1 then stored, fresh, why = 0, NEVER, '?' end
 
+local function unlisted(of)
+  local found = {}
+  for _, edge in ipairs(redis.pcall('LRANGE', RELINKS .. of, 0, -1)) do -- which an ACL may forbid
+    found[#found + 1] = string.match(edge, '^u(.*)')
+  end
+  return found
+end
+
 -- Both lists see through the key that holds a batch's edges, and leave out tags.
 local function add_dependencies(found, of, has_value)
-  for _, keys in ipairs({exec('SMEMBERS', READS .. of), has_value and exec('HKEYS', USES .. of) or {}}) do
+  local lists = {exec('SMEMBERS', READS .. of), has_value and exec('HKEYS', USES .. of) or {}}
+  if has_value and exec('HGET', USES .. of, UNLISTED) then lists[3] = unlisted(of) end
+  for _, keys in ipairs(lists) do
     for _, dependency in ipairs(keys) do
       if is_group(dependency) then
         add_dependencies(found, dependency, true)

@@ -25,23 +25,23 @@ local function tend_orders(jobless, unclaimed)
   return #due == LOOKS
 end
 
--- Each edge is set to what is true by now, so their order does not matter.
+-- Each edge is set to what is true by now.
 local function relink()
   while budget > 0 do
     local key = exec('LINDEX', RELINKING, 0)
     if not key then return false end
     local a, last = load(key), tonumber(exec('HGET', USES .. key, '')) or 0
-    for _, edge in ipairs(exec('LPOP', RELINKS .. key, budget) or {}) do
-      local dependency = string.sub(edge, 2)
-      if string.sub(edge, 1, 1) == 'v' then
-        time_edge('v', key, dependency, exec('HGET', USES .. key, dependency) and last or 0)
-      else
-        time_edge('a', key, dependency, a and a.linked and a.expires or 0)
-      end
+    local is_unlisted = exec('HGET', USES .. key, UNLISTED) -- unless its value has gone since
+    for _, edge in ipairs(exec('LPOP', RELINKS .. key, math.ceil(budget / 2)) or {}) do
+      local kind, dependency = string.sub(edge, 1, 1), string.sub(edge, 2)
+      if kind == 'u' and is_unlisted then note_uses(key, {dependency}) end
+      if kind ~= 'a' then time_edge('v', key, dependency, exec('HGET', USES .. key, dependency) and last or 0) end
+      if kind ~= 'v' then time_edge('a', key, dependency, a and a.linked and a.expires or 0) end
     end
     budget = budget - 1
     if exec('EXISTS', RELINKS .. key) == 0 then
       exec('LPOP', RELINKING)
+      exec('HDEL', USES .. key, UNLISTED)
       exec('ZREM', FRAIL, key)
       if last > 0 and last_use(key) > last then frail(key, last) end
     end

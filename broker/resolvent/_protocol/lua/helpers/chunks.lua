@@ -9,7 +9,7 @@ local function keep_chunks(a, expires)
 end
 
 -- A key for the cursors of a stream that has ended unstored. It is named as a batch's group, so it is shown nowhere.
-local function stand_in(id) return BATCH .. string.rep('c', 32 - #id) .. id end
+local function stand_in(id) return BATCH .. string.rep('c', DIGEST - #id) .. id end
 
 -- Whether a cursor of attempt `id` still leads to its chunks.
 local function is_latest(key, id)

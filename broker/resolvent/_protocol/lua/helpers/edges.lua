@@ -12,6 +12,7 @@
 local budget = 400 -- of edges and keys, for this script
 local left_work = false -- whether this script has left any for the sweep
 local MARGIN = 30000 -- how long before they go edges are prolonged
+local UNLISTED = BATCH .. 'unlisted' -- a field of USES, while the sweep has still to add some of its dependencies
 local above = {} -- keys whose users have changed, each followed by the time until which they are needed
 
 -- Sends `words` after `name` in commands of a bounded size.
@@ -36,25 +37,12 @@ end
 
 local function frail(key, from) exec('ZADD', FRAIL, 'LT', int(from), key) end
 
-local unwritten = {} -- by key: until when its value's edges are to last, if some may not be written yet; else false
-
--- An attempt's edge stands in for its value's until that is written, so it must not go first.
-local function hand_over(key, dependency)
-  if unwritten[key] == nil then
-    unwritten[key] = exec('EXISTS', RELINKS .. key) == 1 and exec('HGET', USES .. key, '')
-  end
-  if unwritten[key] and exec('HGET', USES .. key, dependency) then
-    exec('ZADD', USERS .. dependency, unwritten[key], 'v' .. key)
-  end
-end
-
 -- One edge, from the value ('v') or the attempt ('a') of `key`. A time of 0 removes it.
 local function time_edge(kind, key, dependency, time)
   budget = budget - 1
   if time > now then
     exec('ZADD', USERS .. dependency, int(time), kind .. key)
   else
-    if kind == 'a' then hand_over(key, dependency) end
     exec('ZREM', USERS .. dependency, kind .. key)
   end
   -- An attempt does not prolong the edges above a value. With no value, as after a failure, only users keep them.
@@ -63,22 +51,31 @@ local function time_edge(kind, key, dependency, time)
   above[#above + 1] = needed and time or 0
 end
 
--- `whole_until` is for how long the edges hold if the rest is never done; nil where nothing depends on that.
-local function time_edges(kind, key, dependencies, time, whole_until)
+local function is_dependency(field) return field ~= '' and field ~= UNLISTED end
+
+local function fit_budget(dependencies) return #dependencies <= budget + 1 end
+
+-- A third kind, 'u', is both edges of a dependency that USES does not list yet. An attempt's edge stands in for its
+-- value's until that is written, so it takes its turn last. `whole_until` is for how long the edges hold if the rest
+-- is never done; nil where nothing depends on that.
+local function leave_edges(kind, key, dependencies, whole_until)
   local rest = {}
   for _, dependency in ipairs(dependencies) do
-    if dependency == '' then -- the time in USES
-    elseif budget > 0 then
-      time_edge(kind, key, dependency, time)
-    else
-      rest[#rest + 1] = kind .. dependency
-    end
+    if is_dependency(dependency) then rest[#rest + 1] = kind .. dependency end
   end
   if #rest == 0 then return end
   if exec('EXISTS', RELINKS .. key) == 0 then exec('RPUSH', RELINKING, key) end
-  in_bulk('RPUSH', RELINKS .. key, rest)
+  in_bulk(kind == 'a' and 'RPUSH' or 'LPUSH', RELINKS .. key, rest)
   if whole_until then frail(key, whole_until) end
   left_work = true
+end
+
+local function time_edges(kind, key, dependencies, time, whole_until)
+  local stands_in = kind == 'a' and time == 0 and dependencies[1] and exec('EXISTS', RELINKS .. key) == 1
+  if stands_in or not fit_budget(dependencies) then return leave_edges(kind, key, dependencies, whole_until) end
+  for _, dependency in ipairs(dependencies) do
+    if is_dependency(dependency) then time_edge(kind, key, dependency, time) end
+  end
 end
 
 -- Give them a time next.

@@ -1,0 +1,24 @@
+"""What the value of a run rests on, and so whether and for how long it may be stored."""
+
+from resolvent._base.durations import NEVER
+from resolvent._protocol.outcomes import Taint
+
+
+class Basis:
+    __slots__ = ("bound", "edges", "open_reads", "tainted")
+
+    def __init__(self) -> None:
+        self.bound = NEVER
+        self.tainted: Taint = 0
+        self.edges: set[tuple[str, str]] = set()  # that Redis should have: from the key of an attempt to one it uses
+        self.open_reads: set[object] = set()  # its readers of streams that have not ended
+
+    def note_read(self, fresh: int, *, tainted: Taint = 0) -> None:
+        """The value may be fresh no longer than this."""
+        self.bound = min(self.bound, fresh)
+        self.tainted = max(self.tainted, tainted)
+
+    @property
+    def fresh_until(self) -> int:
+        """How fresh a stream is, is not known before its end."""
+        return 0 if self.open_reads else self.bound
