@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from math import inf
 from typing import Any, NamedTuple
 
@@ -148,7 +149,8 @@ class Gathering:
                 windows[spec.name, spec.version] = Window(spec, self._concurrency)
             windows[spec.name, spec.version].cold.append(request)
         self._inline = self._inline and port.loop is None and len(cold) <= (cold[0].spec.size or 0)
-        self._begin(port, [request for window in windows.values() for request in window.admit()], GET)
+        for pages in zip_longest(*[window.admit() for window in windows.values()], fillvalue=()):
+            self._begin(port, [request for page in pages for request in page], GET)
         look_at = inf
         while not self.failure and (self._open or any(window.cold for window in windows.values())):
             item = yield min(self._until, look_at)
@@ -167,8 +169,8 @@ class Gathering:
             else:
                 changed = []
             for window in changed:
-                if not self.failure and (admitted := window.admit()):
-                    self._begin(port, admitted, GET)
+                for page in () if self.failure else window.admit():
+                    self._begin(port, page, GET)
                 if window.cold and window.overrunning and not self._looking:
                     look_at = min(look_at, now() + max(_LOOK_AGAIN, len(window.overrunning) / RECHECKS_PER_SECOND))
             if look_at <= now():

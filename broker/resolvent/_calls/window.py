@@ -10,6 +10,7 @@ from resolvent._model.spec import Spec
 THREADS = 64
 TASKS = 1024
 QUEUED = 4096
+_PAGE = 128  # keys that start together, so that the first are under way while the others are prepared
 _LEAST_PATIENCE = 5.0  # with attempts that overrun in every place; a longer timeout gives them as long again
 
 
@@ -25,7 +26,8 @@ class Window:
         self._limit = concurrency * size if concurrency else max(size, min(runs * size, QUEUED))
         self._step = max(1, self._limit // 16 // size) * size  # whole batches, in few round trips
 
-    def admit(self) -> list[Request]:
+    def admit(self) -> list[list[Request]]:
+        """In pages of whole batches."""
         room = self._limit - self.open - len(self.overrunning)
         count = len(self.cold) if room >= len(self.cold) else room - room % (self._step if self.open else self._size)
         self.open += count
@@ -33,4 +35,5 @@ class Window:
             self.gives_up_at = inf
         elif self.gives_up_at == inf:
             self.gives_up_at = now() + max(_LEAST_PATIENCE, self._spec.timeout if self._spec.timeout < inf else 0)
-        return [self.cold.popleft() for _ in range(count)]
+        page = max(1, _PAGE // self._size) * self._size
+        return [[self.cold.popleft() for _ in range(min(page, left))] for left in range(count, 0, -page)]

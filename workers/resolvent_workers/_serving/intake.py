@@ -72,7 +72,7 @@ class Intake:
         """From now on, take jobs only for lent slots."""
         with self._slots.changed:
             self._slots.concurrency = 0
-            self._slots.changed.notify_all()
+            self._slots.announce()
         self._queues.wake()
 
     def stop(self) -> None:
@@ -95,8 +95,8 @@ class Intake:
             return self._room(borrowing) > 0
 
         while True:
-            with self._slots.changed:
-                self._slots.changed.wait_for(lambda: has_room() or self._stopped.is_set())
+            with (changed := self._slots.spared if borrowing else self._slots.changed):
+                changed.wait_for(lambda: has_room() or self._stopped.is_set())
             if self._stopped.is_set():
                 return
             names.append(names.pop(0))  # so that one queue's backlog does not starve the others
@@ -129,7 +129,7 @@ class Intake:
         finally:
             with self._slots.changed:
                 self._taking -= 1
-                self._slots.changed.notify_all()
+                self._slots.announce()
         if suspended:
             self._stopped.wait(0.2)
         return suspended or bool(jobs)

@@ -9,7 +9,8 @@ from resolvent._host.worker import Job, Kind
 
 class Slots:
     def __init__(self, concurrency: int) -> None:
-        self.changed = threading.Condition()
+        self.changed = threading.Condition(lock := threading.RLock())
+        self.spared = threading.Condition(lock)  # for those that only borrow, which few changes concern
         self.concurrency = concurrency  # 0 while draining
         self.taken: set[Slot] = set()
         self.lent = 0
@@ -22,6 +23,12 @@ class Slots:
         if borrowing:
             return spare
         return self.concurrency - (len(self.taken) - borrowed) + min(0, spare)
+
+    def announce(self) -> None:
+        """After a change, under the lock."""
+        self.changed.notify_all()
+        if self.lent or not self.concurrency:
+            self.spared.notify_all()
 
     def take(self, job: Job, *, borrowing: bool, then: Callable[["Slot"], object]) -> "Slot":
         """`then` is called when the slot is released."""
@@ -54,7 +61,7 @@ class Slot:
             was_lent, self._waits = self._waits > 0, self._waits + change
             if self in slots.taken and was_lent != (self._waits > 0):
                 slots.lent += change
-                slots.changed.notify_all()
+                slots.announce()
 
     def release(self, result: Kind | Literal["declined"] | None = None) -> None:
         self.result = result
@@ -64,4 +71,4 @@ class Slot:
             slots.taken.remove(self)
             slots.borrowed -= self._borrowed
             slots.lent -= self._waits > 0
-            slots.changed.notify_all()
+            slots.announce()
