@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
@@ -53,6 +54,26 @@ class LimitedTasks(Limited):
     is_async = True
 
 
+class Tokens(Peer):
+    """The floor: a list of tokens, which loses the token of a process that dies, and shares and stores nothing."""
+
+    name = "bare list of tokens"
+
+    def get(self, key: str) -> Any:
+        if key.startswith("noop"):  # as each process starts
+            self.client.delete("tokens")
+            return self.client.rpush("tokens", *range(LIMIT))
+
+        def run(_: int) -> Span:
+            token = self.client.blpop("tokens")[1]
+            span = _span(key)
+            self.client.rpush("tokens", token)
+            return span
+
+        with ThreadPoolExecutor(LIMIT) as threads:
+            return list(threads.map(run, range(int(key.split("-")[0]))))
+
+
 def most_at_once(spans: Iterable[Span]) -> int:
     changes = sorted(change for began, ended in spans for change in ((began, 1), (ended, -1)))
     return max(accumulate(step for _, step in changes))
@@ -71,7 +92,7 @@ def _saturated(plan: Plan, milliseconds: int, keys: int) -> Iterator[Row]:
         spans = [span for answer in answers for span in answer.value]
         return len(spans) / (max(answer.at for answer in answers) - began), most_at_once(spans)
 
-    classes: list[type[Peer]] = [Limited, LimitedTasks]
+    classes: list[type[Peer]] = [Tokens, Limited, LimitedTasks]
     rates, at_once = in_turns(plan.rounds, classes, turn)
     title = f"A limit of {LIMIT}, {keys:,} keys of {milliseconds} ms from 4 processes"
     yield timed(f"{title}: keys/s, of a possible {LIMIT * 1000 // milliseconds}", rates)
