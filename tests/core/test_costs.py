@@ -133,6 +133,30 @@ def test_a_later_attempt_does_not_take_away_an_edge_that_stands_in_for_the_value
     assert wide.at().peek() is None
 
 
+@pytest.mark.parametrize("width", [10, 450])
+def test_a_stale_value_is_reached_through_a_dependency_that_expired_before_the_sweep_came(width):
+    with fake_broker() as broker:
+        broker._source.connect().sweeper.sweep = lambda: None
+        (source,) = declare(lambda: 1, broker, name="source", ttl=600)
+        (derived,) = declare(lambda: source(), broker, name="derived", ttl=30)
+        tags = [str(n) for n in range(width)]  # each is an edge
+        (wide,) = declare(lambda: derived(), broker, name="wide", tags=tags, stale_if_error=600)
+        wide()
+        advance(broker, 31)
+        eventually(lambda: not sweep(broker))
+        assert wide.at().status().stale
+        source.at().invalidate()
+        assert not wide.at().status().stale
+
+
+def test_a_value_goes_if_an_edge_that_stood_in_for_its_own_has_been_taken_away(real):
+    broker, leaves, wide, _ = unswept(real)
+    assert real.redis.zrem(f"resolvent:{{default}}:u:{leaves.at(0).key}", f"a{wide.at().key}")  # as release 0.1.0 may
+    leaves.at(0).invalidate()
+    eventually(lambda: not sweep(broker))
+    assert (wide.at().peek(), real.keys({"u", "d", "t", "relinking"})) == (None, [])
+
+
 def layered(broker, width):
     """`top` outlives the edges of the six layers that it rests on."""
     (node,) = declare(

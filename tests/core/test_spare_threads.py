@@ -16,7 +16,7 @@ def distant(real):
     assert echo(1) == echo(1) == 1
     link = broker._source.connect().link
     link._distant.note_round_trip = lambda duration: None
-    link._distant._trips, link._distant._quickest = 100, 0.01
+    link._distant._trips, link._distant.quickest = 100, 0.01
     take = link._distant.take
     link._distant.take = lambda post, crowded: take(post, crowded=True)
     return link, echo

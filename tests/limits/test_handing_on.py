@@ -7,7 +7,7 @@ from resolvent._holding.admission import Admission
 from resolvent._protocol.scripts import SHAS
 from resolvent._transport import link
 from tests.limits.test_concurrency import limited, parked
-from tests.support import PATIENCE, Gate, background, eventually
+from tests.support import PATIENCE, Gate, background, eventually, in_state
 
 
 def scripts_by_round_trip(broker):
@@ -89,7 +89,35 @@ def test_a_parked_submit_is_left_alone_until_its_turn_comes(real, queue):
     def seconds_to_its_next_look():
         return real.redis.zscore("resolvent:{default}:due", f.at().key) / 1000 - real.redis.time()[0]
 
-    assert seconds_to_its_next_look() > 240
+    assert seconds_to_its_next_look() > 40
     broker._source.engine.holder.admission.wake = lambda permit_id: None  # so that nobody comes for it
     broker.limit("l").resume()
     assert seconds_to_its_next_look() < 7
+
+
+def test_a_once_call_that_is_cancelled_before_it_has_asked_leaves_no_mark(broker, other):
+    ran = []
+    here, there = limited(lambda: ran.append(1) or len(ran), broker, other, once=True)
+    admission = broker._source.connect().holder.admission
+    admission._introduce = lambda lane: None  # as behind a crowd
+    here.at().submit()
+    eventually(lambda: admission._lanes.by_id)
+    there.at().cancel()
+    in_state(there.at(), "absent")
+    assert there() == 1
+
+
+def test_ctrl_c_as_a_run_applies_does_not_strand_it(real):
+    broker = real.broker()
+    (f,) = limited(lambda n: n, broker)
+    f(0)
+    sender = broker._source.engine.link
+
+    def interrupted(action):
+        del sender.soon
+        raise KeyboardInterrupt
+
+    sender.soon = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        f(1)
+    assert f.at(1).get(wait=PATIENCE) == 1

@@ -1,6 +1,7 @@
 """Readers, at the moments when something else happens to their attempt, their process or Redis."""
 
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -11,6 +12,7 @@ from resolvent import (
     StreamRestartedError,
     WaitTimeoutError,
     current_attempt,
+    testing,
 )
 from resolvent._calls import reader
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
@@ -291,3 +293,36 @@ def test_a_cursor_holds_until_an_invalidation_above_a_dependency_that_has_expire
     source.at().invalidate()
     with pytest.raises(StreamRestartedError):
         next(key.stream(after=cursor))
+
+
+@pytest.mark.parametrize("how", ["key", "tag"])
+@pytest.mark.parametrize("later", [0, 30])
+def test_what_is_built_on_the_rest_of_a_failed_stream_is_invalidated_with_what_that_read(how, later):
+    with testing.fake_broker() as broker:
+        gate = Gate()
+        (source,) = declare(lambda: "old", broker, name="source", tags=["t"])
+
+        def words():
+            text = source()
+            yield "first"
+            gate()
+            yield text
+            raise KeyError
+
+        def rest():
+            got = []
+            with suppress(KeyError):
+                got.extend(key.stream(after=cursor))
+            return got
+
+        key, built = declare(words, broker, name="words")[0].at(), declare(rest, broker, name="rest")[0].at()
+        next(stream := key.stream())
+        cursor = stream.cursor
+        gate.open()
+        with pytest.raises(KeyError):
+            list(stream)
+        assert built.get() == ["old"]
+        testing.advance(broker, later)  # past the cursor's own time
+        assert built.peek() == ["old"]
+        source.at().invalidate() if how == "key" else broker.invalidate_tag("t")
+        assert built.peek() is None

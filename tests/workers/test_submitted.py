@@ -1,5 +1,6 @@
 """Guarantee 16: with nobody waiting, submitted work ends in a value or a recorded failure."""
 
+import asyncio
 import signal
 import subprocess
 from contextvars import ContextVar
@@ -145,6 +146,23 @@ def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(re
         child.process.wait(0.5)
     gate.open()
     assert (child.process.wait(PATIENCE), here.at("any").peek()) == (0, "new")
+
+
+def test_a_close_on_the_submitters_own_loop_waits_for_a_plain_resolver_too(broker, other):
+    gate = Gate()
+    here, there = declare(lambda text: gate() and text, broker, other, key=lambda text: "document")
+    here.at("old").submit()
+    gate.entered()
+
+    async def main():
+        await there.at("new").ainvalidate()
+        await there.at("new").asubmit()
+        holder = other._source.engine.holder
+        background(lambda: eventually(lambda: holder._draining) and gate.open())
+        other.close(grace=PATIENCE)
+
+    asyncio.run(main())
+    assert here.at("any").peek() == "new"
 
 
 def test_a_submit_keeps_nothing_in_its_process(broker):

@@ -41,7 +41,8 @@ class Admission:
 
     def request(self, run: Run, then: Callable[[], object]) -> None:
         """`then` is called once the run is admitted, or has ended instead. Asking again changes nothing."""
-        if run in self._lanes.by_run:
+        if known := self._lanes.by_run.get(run):  # Ctrl-C may have cut the first request short
+            self._host.sender.soon(partial(self._introduce, known.demand.lane))
             return
         try:
             calls = [held.request.arguments() for held in run.held]

@@ -97,6 +97,7 @@ class Report:
             window=run.spec.window_ms,
             tainted=0 if run.once else run.basis.tainted,
             keeps_mark=not self._result.settled,
+            began=run.has_begun,
             chunks=len(run.outbox.chunks) if run.spec.streams else None,
             verdict=self._verdict,
             edges=self._edges[held.key] if self._edges else 0,

@@ -209,11 +209,12 @@ class Commands:
         window: int = 0,
         tainted: Taint = 0,
         keeps_mark: bool = False,
+        began: bool = True,
         chunks: int | None = None,
         verdict: str | None = None,
         edges: int = 0,
     ) -> Command:
-        fate = _numbers(ttl, bound, window, tainted, keeps_mark)
+        fate = _numbers(ttl, bound, window, tainted, keeps_mark if began or keeps_mark else -1)
         command = self._heads["finish"] + (key, attempt_id, token, inbox, kind, payload) + fate
         if chunks is None and verdict is None and not edges:
             return command

@@ -40,9 +40,10 @@ class Flights:
         return any(flight.calls for flight in list(self._by_key.get(key, ())))
 
     def submitters(self) -> list[asyncio.AbstractEventLoop | None]:
-        """For each submit that only this process can still start, its loop if that is open. Call it under the lock."""
+        """For each submit that only this process can still start, the open loop that it needs. Hold the lock."""
         calls = (call for flights in self._by_key.values() for flight in flights for call in flight.calls)
-        loops = [call.port.loop for call in calls if call.phase is DETACHED and not self._runs.closed]
+        detached = [call for call in calls if call.phase is DETACHED and not self._runs.closed]
+        loops = [call.port.loop if call.request.spec.is_async else None for call in detached]
         return [None if loop and loop.is_closed() else loop for loop in loops]
 
     # Entry points

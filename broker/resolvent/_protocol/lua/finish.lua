@@ -5,7 +5,7 @@
 --   payload   the value or the error
 --   ttl; bound (when the first of its dependencies expires); window (how long to keep it once stale)
 --   taint     1 if it was computed after a CycleError, 2 if from something outdated
---   keeps_mark    1 if the mark of once=True stays
+--   keeps_mark    1 if the mark of once=True stays; -1 if the resolver never began, so that not even a cancel keeps it
 -- and, where any of them applies:
 --   chunks    how many its generator yielded
 --   verdict   for its limits, as `judge` takes it
@@ -49,7 +49,7 @@ end
 
 local FEW = 200
 if a.invalid and not chunks then a = load(key) end -- with all its fields
-if keeps_mark == '1' or a.early then allow_when_full() else exec('DEL', MARK .. key) end
+if keeps_mark == '1' or keeps_mark == '0' and a.early then allow_when_full() else exec('DEL', MARK .. key) end
 local flags, fresh, is_stream = taint == '1' and 't' or '', 0, whole(chunks) and chunks ~= ''
 if taint == '2' or edges > 0 and not a.invalid and #reads_of(a) < edges then a.invalid, a.outdated = '1', '0' end
 -- Readers take a list that is there for the whole stream.
@@ -79,7 +79,7 @@ local function settle_edges(replace, goes)
     exec('UNLINK', uses)
   end
   if #reads > 0 and (goes or used > 0) then
-    local whole_until = math.min(a.expires, not replace and was or NEVER)
+    local whole_until = math.min(a.expires, a.reach or NEVER, not replace and was or NEVER)
     if fit_budget(reads) then
       before = before[1] and without(before, reads) or before
       note_uses(key, reads)

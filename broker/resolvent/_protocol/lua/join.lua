@@ -68,16 +68,18 @@ local parent_key, parent_id, token, binds = unpack(ARGV, 23, 26)
 local parent = parent_key and load(parent_key)
 if parent and parent.id ~= parent_id then parent = nil end
 
--- Records that the parent reads this key and, given an attempt, that it waits for it.
+-- Records that the parent reads this key and, given an attempt, that it waits for it. True if its value rests on it.
 local function link(awaited)
   if not parent or concluded[parent.id] then return end
   if not parent.linked then set(parent, 'linked', '1') end
-  if binds == '1' and parent.key ~= key and not parent.early then
+  local rests = binds == '1' and parent.key ~= key and not parent.early
+  if rests then
     if note_use(parent, key) then last_use(key) end
     local goes = not awaited and exec('EXISTS', USES .. key) == 1 and select(3, stored_header(key))
     if goes then limit_reach(parent, goes) end
   end
   if awaited and token ~= '' then note_wait(parent, token, awaited) end
+  return rests
 end
 
 local record, old = stored_record(key), false
@@ -103,7 +105,11 @@ if resumed then -- not from a stored value, so only while the attempt is the key
     local line = a and a.early or exec('GET', OUTCOME .. resumed) or ''
     local flags = string.match(line, '^%w+ %l+ %d+ %d+ (%S+)') or 'i'
     if find(flags, '[si]') and not find(flags, 'z') then return {'miss'} end
-    link()
+    if link() and exec('GET', LATEST .. key) == stand_in(resumed) then -- which has the edges of its chunks
+      note_use(parent, stand_in(resumed))
+      retime(stand_in(resumed), parent.expires)
+      retime_above()
+    end
     return {'ended', line}
   end
 end

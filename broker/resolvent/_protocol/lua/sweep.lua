@@ -25,16 +25,28 @@ local function tend_orders(jobless, unclaimed)
   return #due == LOOKS
 end
 
+-- Unless its time had come: edges further up may have gone meanwhile, and cannot be written again.
+local function no_longer_frail(key)
+  local too_late = exec('ZADD', FRAIL, 'XX', 'GT', 'CH', int(now + 1), key) == 1
+  if too_late then frail(key, now) else exec('ZREM', FRAIL, key) end
+end
+
+-- Release 0.1.0 removes an attempt's edge even while it stands in for the value's, so an invalidation may have passed.
+local function list_dependency(key, dependency)
+  if exec('HSET', USES .. key, dependency, '1') == 1 and exec('ZREM', USERS .. dependency, 'a' .. key) == 0 then
+    drop(key)
+  end
+end
+
 -- Each edge is set to what is true by now.
 local function relink()
   while budget > 0 do
     local key = exec('LINDEX', RELINKING, 0)
     if not key then return false end
     local a, last = load(key), tonumber(exec('HGET', USES .. key, '')) or 0
-    local is_unlisted = exec('HGET', USES .. key, UNLISTED) -- unless its value has gone since
     for _, edge in ipairs(exec('LPOP', RELINKS .. key, math.ceil(budget / 2)) or {}) do
       local kind, dependency = string.sub(edge, 1, 1), string.sub(edge, 2)
-      if kind == 'u' and is_unlisted then note_uses(key, {dependency}) end
+      if kind == 'u' and exec('HGET', USES .. key, UNLISTED) then list_dependency(key, dependency) end
       if kind ~= 'a' then time_edge('v', key, dependency, exec('HGET', USES .. key, dependency) and last or 0) end
       if kind ~= 'v' then time_edge('a', key, dependency, a and a.linked and a.expires or 0) end
     end
@@ -42,7 +54,7 @@ local function relink()
     if exec('EXISTS', RELINKS .. key) == 0 then
       exec('LPOP', RELINKING)
       exec('HDEL', USES .. key, UNLISTED)
-      exec('ZREM', FRAIL, key)
+      no_longer_frail(key)
       if last > 0 and last_use(key) > last then frail(key, last) end
     end
     retime_above()

@@ -29,7 +29,7 @@ end
 
 -- Nothing is likely to happen to a parked attempt until it is woken, which brings the look forward again.
 local function look_much_later(a)
-  if a.submitted then exec('ZADD', DUE, 'XX', int(math.min(after(LONGEST_PAUSE), a.deadline)), a.key) end
+  if a.submitted then exec('ZADD', DUE, 'XX', int(math.min(after(LONGEST_PAUSE), a.deadline, a.expires)), a.key) end
 end
 
 -- An attempt that was invalidated cannot serve it.
