@@ -74,6 +74,11 @@ class TestFence:
     def test_a_fence_that_does_not_rise(self):
         assert Story().attempt("a", 0, 1, fence=7).attempt("b", 2, 3, fence=7).found("fence") == VIOLATION
 
+    def test_an_attempt_that_began_twice_has_no_one_place_in_the_order(self):
+        story = Story().attempt("a", 0, 5, fence=9).attempt("b", 2, 3, fence=7)
+        story.attempts["a"].is_second = True
+        assert story.found("fence") == []
+
 
 class TestFalseLoss:
     @pytest.mark.parametrize(

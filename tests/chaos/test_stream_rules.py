@@ -58,8 +58,9 @@ def test_what_follows_the_chunks(names, end, found):
 
 
 @pytest.mark.parametrize(("at", "found"), [(0.7, ["replaced by set"]), (-9, VIOLATION), (3, VIOLATION)])
-def test_a_cancel_hides_the_set_that_came_before_it(at, found):
-    story = read(ALL[:1], error="StreamRestartedError", outcome="cancelled")
+@pytest.mark.parametrize("outcome", ["cancelled", None])
+def test_a_cancel_or_a_data_loss_hides_the_set_that_came_before_it(at, found, outcome):
+    story = read(ALL[:1], error="StreamRestartedError", outcome=outcome)
     assert story.call(at, at + 0.1, operation="set", key=STREAM, stores="s").found("stream_end") == found
 
 

@@ -84,6 +84,7 @@ class Attempt:
     timeout: float = inf
     ended: float = inf
     outcomes: set[str] = field(default_factory=set)  # several only where a failover brought it back
+    is_second: bool = False  # a join that was sent again has begun it anew, after Redis had lost it
 
 
 @dataclass(slots=True)
@@ -159,7 +160,9 @@ class History:
                     run = runs.pop(r["id"])
                     run.end, run.result = at, r["result"]
                 case "begun":
-                    self.attempts[r["attempt"]] = Attempt(r["lock"], at, r["timeout"])
+                    self.attempts[r["attempt"]] = Attempt(
+                        r["lock"], at, r["timeout"], is_second=r["attempt"] in self.attempts
+                    )
                     latest[r["lock"]] = r["attempt"]
                 case "granted" if r["lock"] in latest:
                     self.permits.setdefault(r["permit"], Permit(latest[r["lock"]], r["when"]))

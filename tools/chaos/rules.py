@@ -55,7 +55,8 @@ def fence(evidence: Evidence) -> Findings:
                 excuse = evidence.data_lost(attempt.begun, max(attempt.ended, call.end), only="failover")
                 yield Finding(f"{call} got the value of {origin}, which was lost", excuse)
     by_attempt = evidence.runs_by_attempt
-    ran = [by_attempt[attempt][0] for attempt in evidence.history.attempts if attempt in by_attempt]
+    in_order = [name for name, attempt in evidence.history.attempts.items() if not attempt.is_second]
+    ran = [by_attempt[name][0] for name in in_order if name in by_attempt]
     for first, second in pairwise(run for run in ran if run.fence):
         if second.fence <= first.fence:
             excuse = evidence.data_lost(evidence.begun(first.attempt), evidence.begun(second.attempt))

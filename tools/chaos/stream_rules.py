@@ -40,11 +40,12 @@ def stream_end(evidence: Evidence) -> Findings:
 
 
 def _was_replaced(evidence: Evidence, call: Call, attempt_id: str) -> bool:
-    """A cancel that follows a set is what the attempt ends with."""
+    """A cancel that follows a set is what the attempt ends with, and a data loss leaves it no end at all."""
     attempt = evidence.attempt(attempt_id)
+    is_hidden = "cancelled" in attempt.outcomes or not attempt.outcomes
     since = evidence.begun(attempt_id) - SLACK
     sets = (each for each in evidence.sets.values() if each.start < call.end and each.end > since)
-    return "set" in attempt.outcomes or ("cancelled" in attempt.outcomes and any(attempt.lock in s.locks for s in sets))
+    return "set" in attempt.outcomes or (is_hidden and any(attempt.lock in s.locks for s in sets))
 
 
 def _from_its_cursor(answer: Answer) -> list[Chunk]:
