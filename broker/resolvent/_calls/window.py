@@ -10,6 +10,7 @@ from resolvent._model.spec import Spec
 THREADS = 64
 TASKS = 1024
 QUEUED = 4096
+_PER_PERMIT = 4
 _PAGE = 128  # keys that start together, so that the first are under way while the others are prepared
 _LEAST_PATIENCE = 5.0  # with attempts that overrun in every place; a longer timeout gives them as long again
 
@@ -22,8 +23,7 @@ class Window:
         self.gives_up_at = inf
         self._spec = spec
         self._size = size = spec.size or 1
-        runs = QUEUED if spec.queue else TASKS if spec.is_async else THREADS
-        self._limit = concurrency * size if concurrency else max(size, min(runs * size, QUEUED))
+        self._limit = concurrency * size if concurrency else max(size, min(_runs_at_once(spec) * size, QUEUED))
         self._step = max(1, self._limit // 16 // size) * size  # whole batches, in few round trips
 
     def admit(self) -> list[list[Request]]:
@@ -37,3 +37,17 @@ class Window:
             self.gives_up_at = now() + max(_LEAST_PATIENCE, self._spec.timeout if self._spec.timeout < inf else 0)
         page = max(1, _PAGE // self._size) * self._size
         return [[self.cold.popleft() for _ in range(min(page, left))] for left in range(count, 0, -page)]
+
+
+def _runs_at_once(spec: Spec) -> int:
+    """Under a limit, a few stand ready to take each permit over. More would only use up their deadlines, parked.
+
+    But groups take turns only among the parked, and a queued resolver goes by its workers' numbers.
+    """
+    if spec.queue:
+        return QUEUED
+    most = TASKS if spec.is_async else THREADS
+    if any(use.group is not None for use in spec.limits):
+        return most
+    permits = [use.bounds.concurrency for use in spec.limits if use.key is None]
+    return min([most, *(_PER_PERMIT * count for count in permits if count)])

@@ -102,7 +102,7 @@ class Admission:
                 self.wake(heir.id)
             then(replies[:-1])
 
-        return [*report, self._question(heir)], answered
+        return [*report, self._question(heir, hopeful=True)], answered
 
     def _introduce(self, lane: str, *, answered: bool = False) -> None:
         sender = self._host.sender
@@ -122,10 +122,12 @@ class Admission:
         question, then = self._question(applicant), partial(self._answered, applicant)
         self._host.sender.send_until_answered([question], then, prompt=prompt)
 
-    def _question(self, applicant: Applicant) -> Command:
+    def _question(self, applicant: Applicant, *, hopeful: bool = False) -> Command:
+        """A `hopeful` one is no heartbeat, unless Redis has outdated terms."""
         host, run, terms = self._host, applicant.run, self._host.identity.terms()
-        applicant.asked = run.renewed = now()
-        run.terms = terms
+        if renews := not hopeful or run.terms != terms:
+            applicant.asked = run.renewed = now()
+            run.terms = terms
         return host.commands.acquire(
             applicant.id,
             run.held[0].token if run.claimant else "",
@@ -133,7 +135,7 @@ class Admission:
             [(held.key, held.id) for held in run.held],
             mark=run.spec.mark,
             terms=terms,
-            parked_lease=terms.lease * applicant.leases,
+            parked_lease=terms.lease * applicant.leases if renews else 0,
             claimed_at=run.claimed_at,
         )
 

@@ -2,11 +2,17 @@
 -- heartbeat of a parked run. A worker's attempts are parked without it: they go back to a job that is in no queue.
 --
 -- ARGV: an id for a new permit, a worker's token ('' for local attempts), needs (JSON, see helpers/allowances.lua),
---   the name of their lane, 1 if that is a group's, mark (as in join.lua), the lease while it is parked,
+--   the name of their lane, 1 if that is a group's, mark (as in join.lua),
+--   the lease while it is parked (0 if it only asks in case its turn has just come),
 --   the holder's five terms, the id, data, description and time of such a job ('' if it is no worker's);
 --   then a key and an id for each attempt
 -- Replies: {'admitted', the PERMIT's id, for how long it was parked, the IDS of the attempts that are left}
 --   {'parked'}  {'refused', LIMIT, for how long, WHY}  {'gone'} if none is this holder's any more
+
+local new_id, token, needs, lane, grouped, mark, parked_lease = unpack(ARGV, 1, 7)
+local TERMS, job = 8, ARGV[13]
+
+if parked_lease == '0' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'parked' then return {'parked'} end
 
 --@include agenda
 --@include allowances
@@ -14,9 +20,6 @@
 --@include base
 --@include permits
 --@include wanting
-
-local new_id, token, needs, lane, grouped, mark, parked_lease = unpack(ARGV, 1, 7)
-local TERMS, job = 8, ARGV[13]
 
 allow_when_full()
 local members, over, ids, lines, deadline, nested = {}, {}, {}, {}, 0, nil
