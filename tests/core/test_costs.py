@@ -157,6 +157,21 @@ def test_a_value_goes_if_an_edge_that_stood_in_for_its_own_has_been_taken_away(r
     assert (wide.at().peek(), real.keys({"u", "d", "t", "relinking"})) == (None, [])
 
 
+def test_a_once_call_with_many_tags_does_not_run_again_for_a_sweep_that_comes_late():
+    with fake_broker() as broker:
+        broker._source.connect().sweeper.sweep = lambda: None
+        runs = []
+        (pay,) = declare(lambda: runs.append(1), broker, once=True, ttl=3600, tags=[str(n) for n in range(450)])
+        pay()
+        advance(broker, 600)
+        eventually(lambda: not sweep(broker))
+        pay()
+        assert len(runs) == 1
+        broker.invalidate_tag("449")
+        pay()
+        assert len(runs) == 2
+
+
 def layered(broker, width):
     """`top` outlives the edges of the six layers that it rests on."""
     (node,) = declare(

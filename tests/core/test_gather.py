@@ -128,6 +128,23 @@ def test_batches_are_as_full_as_their_size_allows(broker, where):
     assert sorted(map(len, seen)) == [4, 8, 8]
 
 
+def test_batches_are_full_however_the_keys_of_their_receivers_are_mixed(broker):
+    sizes = []
+
+    class Shop:
+        def __init__(self, number):
+            self.number = number
+
+        @broker.batch_resolver(ttl=60, size=100, name="prices", key=lambda self, item: (self.number, item))
+        def prices(self, items):
+            sizes.append(len(items))
+            return items
+
+    shops = [Shop(number) for number in range(3)]
+    broker.gather([shop.prices.at(item) for item in range(100) for shop in shops])
+    assert sizes == [100] * 3
+
+
 def test_opposite_orders_never_deadlock(broker, other):
     seen, here, there = batches(broker, other, size=4)
     for round_ in range(5):

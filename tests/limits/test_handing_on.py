@@ -3,8 +3,9 @@
 import pytest
 
 from resolvent import LimitPausedError, testing
+from resolvent._holding import lanes
 from resolvent._holding.admission import Admission
-from resolvent._protocol.scripts import SHAS
+from resolvent._protocol.scripts import SHAS, SOURCES
 from resolvent._transport import link
 from tests.limits.test_concurrency import limited, parked
 from tests.support import PATIENCE, Gate, background, eventually, in_state
@@ -29,7 +30,7 @@ def test_the_next_run_of_a_process_needs_no_invitation(real, monkeypatch):
     (f,) = limited(lambda n: n < 0 or gate(), broker, timeout=None)
     f(-1)  # a script that Redis does not know yet would be overtaken
     lanes = broker._source.connect().holder.admission._lanes
-    calls = background(broker.gather, [f.at(n) for n in range(5)])
+    calls = background(lambda: broker.gather([f.at(n) for n in range(5)], concurrency=5))
     eventually(lambda: sum(each.parked for each in lanes.by_id.copy().values()) == 4)
     gate.open()
     assert calls.result(PATIENCE) == [1, 2, 3, 4, 5]
@@ -107,17 +108,49 @@ def test_a_once_call_that_is_cancelled_before_it_has_asked_leaves_no_mark(broker
     assert there() == 1
 
 
-def test_ctrl_c_as_a_run_applies_does_not_strand_it(real):
+@pytest.mark.parametrize("step", ["lining up", "posting"])
+def test_ctrl_c_as_a_run_applies_does_not_strand_it(real, monkeypatch, step):
     broker = real.broker()
     (f,) = limited(lambda n: n, broker)
     f(0)
-    sender = broker._source.engine.link
 
-    def interrupted(action):
-        del sender.soon
+    def interrupted(*_):
+        monkeypatch.undo()
         raise KeyboardInterrupt
 
-    sender.soon = interrupted
+    monkeypatch.setattr(*((broker._source.engine.link, "soon") if step == "posting" else (lanes, "deque")), interrupted)
     with pytest.raises(KeyboardInterrupt):
         f(1)
     assert f.at(1).get(wait=PATIENCE) == 1
+
+
+@pytest.mark.parametrize(
+    ("using", "at_once"), [({}, 8), ({"key": "all"}, 40), ({"group": "all"}, 40)], ids=["plain", "key", "group"]
+)
+def test_a_gather_parks_few_keys_for_each_permit_so_that_the_others_keep_their_time(broker, using, at_once):
+    gate = Gate()
+    (f,) = limited(lambda n: gate() and n, broker, numbers={"concurrency": 2}, using=using)
+    call = background(broker.gather, [f.at(n) for n in range(40)])
+    parked(broker, at_once - 2)
+    assert sum(f.at(n).status().state != "absent" for n in range(40)) == at_once
+    gate.open()
+    assert call.result(PATIENCE) == list(range(40))
+
+
+def test_an_heir_whose_turn_has_not_come_asks_without_a_write_and_is_no_heartbeat(real):
+    broker = real.broker()
+    (f,) = limited(lambda: 1, broker)
+    broker.limit("l").pause(30)
+    call = background(f)
+    parked(broker, 1)
+    admission = broker._source.engine.holder.admission
+    (applicant,) = admission._lanes.by_id.values()
+    before = applicant.asked, applicant.run.renewed
+    _, _, *arguments = admission._question(applicant, hopeful=True)
+    with real.redis.pipeline() as pipeline:
+        pipeline.info("persistence").eval(SOURCES["acquire"], *arguments).info("persistence")
+        first, reply, last = pipeline.execute()
+    assert (reply, first["rdb_changes_since_last_save"]) == ([b"parked"], last["rdb_changes_since_last_save"])
+    assert (applicant.asked, applicant.run.renewed) == before
+    broker.limit("l").resume()
+    assert call.result(PATIENCE) == 1

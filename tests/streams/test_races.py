@@ -9,12 +9,14 @@ from resolvent import (
     AttemptLostError,
     BrokerUnavailableError,
     EncodingError,
+    ResolutionTimeoutError,
     StreamRestartedError,
     WaitTimeoutError,
     current_attempt,
     testing,
 )
 from resolvent._calls import reader
+from resolvent._waiting import rules
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
 
@@ -295,34 +297,88 @@ def test_a_cursor_holds_until_an_invalidation_above_a_dependency_that_has_expire
         next(key.stream(after=cursor))
 
 
+def failed_after_its_cursor(broker):
+    """A stream that has read `source` and failed, and a function that reads what came after its first chunk."""
+    gate = Gate()
+    (source,) = declare(lambda: "old", broker, name="source", tags=["t"])
+
+    def words():
+        text = source()
+        yield "first"
+        gate()
+        yield text
+        raise KeyError
+
+    key = declare(words, broker, name="words")[0].at()
+    next(stream := key.stream())
+    cursor = stream.cursor
+    gate.open()
+    with pytest.raises(KeyError):
+        list(stream)
+    return source.at(), lambda: key.stream(after=cursor)
+
+
+def until_it_fails(stream):
+    got = []
+    with suppress(KeyError, ResolutionTimeoutError):
+        got.extend(stream)
+    return got
+
+
 @pytest.mark.parametrize("how", ["key", "tag"])
 @pytest.mark.parametrize("later", [0, 30])
 def test_what_is_built_on_the_rest_of_a_failed_stream_is_invalidated_with_what_that_read(how, later):
     with testing.fake_broker() as broker:
-        gate = Gate()
-        (source,) = declare(lambda: "old", broker, name="source", tags=["t"])
-
-        def words():
-            text = source()
-            yield "first"
-            gate()
-            yield text
-            raise KeyError
-
-        def rest():
-            got = []
-            with suppress(KeyError):
-                got.extend(key.stream(after=cursor))
-            return got
-
-        key, built = declare(words, broker, name="words")[0].at(), declare(rest, broker, name="rest")[0].at()
-        next(stream := key.stream())
-        cursor = stream.cursor
-        gate.open()
-        with pytest.raises(KeyError):
-            list(stream)
+        source, rest = failed_after_its_cursor(broker)
+        built = declare(lambda: until_it_fails(rest()), broker, name="rest")[0].at()
         assert built.get() == ["old"]
+        assert built.key in source.status().dependents
         testing.advance(broker, later)  # past the cursor's own time
         assert built.peek() == ["old"]
-        source.at().invalidate() if how == "key" else broker.invalidate_tag("t")
+        source.invalidate() if how == "key" else broker.invalidate_tag("t")
         assert built.peek() is None
+
+
+def test_a_resolver_that_resumes_a_failed_stream_and_stores_nothing_leaves_its_cursors_within_reach(broker):
+    source, rest = failed_after_its_cursor(broker)
+    with pytest.raises(KeyError):
+        declare(lambda: list(rest()), broker, name="rest")[0]()
+    source.invalidate()
+    with pytest.raises(StreamRestartedError):
+        next(rest())
+
+
+def test_resuming_a_failed_stream_hides_no_edge_that_a_failover_has_lost(real):
+    broker = real.broker()
+    _, rest = failed_after_its_cursor(broker)
+    used = declare(lambda: 1, broker, name="used")[0].at()
+
+    def build():
+        got = [*until_it_fails(rest()), used.get()]
+        assert real.redis.srem(f"resolvent:{{default}}:p:{built.key}", used.key)
+        return got
+
+    built = declare(build, broker, name="built")[0].at()
+    assert (built.get(), built.peek()) == (["old", 1], None)
+
+
+def test_what_is_built_on_the_chunks_of_a_stream_that_overruns_is_not_stored(broker, tap):
+    (key,) = tap.on(broker, timeout=600)
+    first = Gate()
+
+    def build():
+        next(stream := key.stream())
+        first()
+        return ["a", *until_it_fails(stream)]
+
+    built = declare(build, broker, name="built")[0].at()
+    tap.give("a")
+    call = background(built.get)
+    first.entered()
+    flights = broker._source.engine.flights
+    with flights._turn() as turn:  # as at its deadline
+        (flight,) = flights._by_key[key.key]
+        rules.time_out(turn, flight, flight.attempt)
+    first.open()
+    assert (call.result(PATIENCE), built.peek()) == (["a"], None)
+    tap.end()

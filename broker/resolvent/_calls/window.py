@@ -27,7 +27,7 @@ class Window:
         self._step = max(1, self._limit // 16 // size) * size  # whole batches, in few round trips
 
     def admit(self) -> list[list[Request]]:
-        """In pages of whole batches."""
+        """In pages. Batches are not cut into any, since each takes the keys of one receiver from all of them."""
         room = self._limit - self.open - len(self.overrunning)
         count = len(self.cold) if room >= len(self.cold) else room - room % (self._step if self.open else self._size)
         self.open += count
@@ -35,7 +35,7 @@ class Window:
             self.gives_up_at = inf
         elif self.gives_up_at == inf:
             self.gives_up_at = now() + max(_LEAST_PATIENCE, self._spec.timeout if self._spec.timeout < inf else 0)
-        page = max(1, _PAGE // self._size) * self._size
+        page = self._limit if self._spec.size else _PAGE
         return [[self.cold.popleft() for _ in range(min(page, left))] for left in range(count, 0, -page)]
 
 

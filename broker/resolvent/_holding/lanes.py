@@ -36,8 +36,8 @@ class Lanes:
     def add(self, applicant: Applicant) -> None:
         with self._lock:
             applicant.leases = min(1 + len(self.by_run) // _CROWD, _LONGEST)
-            self.by_run[applicant.run] = self.by_id[applicant.id] = applicant
             self._newcomers.setdefault(applicant.demand.lane, deque()).append(applicant)
+            self.by_run[applicant.run] = self.by_id[applicant.id] = applicant  # last, in case of Ctrl-C
 
     def next_newcomers(self, lane: str, most: float, *, answered: bool) -> list[Applicant]:
         """None until the last ones have been `answered`."""

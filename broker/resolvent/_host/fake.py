@@ -29,6 +29,7 @@ class _Clock:
         clock, server = self, fakeredis.FakeServer()
         server.lock = self.lock  # type: ignore[assignment]
         database: Any = server.dbs[0]
+        database.condition = threading.Condition(self.lock)
 
         class Database(type(database)):  # type: ignore[misc]
             def __setattr__(self, name: str, value: Any) -> None:

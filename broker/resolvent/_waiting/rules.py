@@ -427,7 +427,7 @@ def _fail(turn: Effects, flight: Flight, call: Call, failed: Failed, *, tainted:
     """Settle with a failure, or first look for the last good value, in a read that is sent after it."""
     window = call.request.spec.stale_if_error
     if not window or call.mode != "get" or call.intent is SUBMIT or call.answered or tainted or call.pinned:
-        settle(turn, flight, call, failed, fresh=failed.fresh, tainted=tainted)
+        settle(turn, flight, call, failed, tainted=tainted)
         return
     remove(flight, call)
     call.stale, call.answer = milliseconds(window), failed
@@ -452,8 +452,8 @@ def settle(
     """Without an `answer` the call keeps the one it has: the failure that it was falling back from, or none."""
     if not call.answered:
         if dependency := call.dependency:
-            rested_on = call.answer.fresh if isinstance(call.answer, Failed) else NEVER
-            dependency.parent.basis.note_read(min(fresh, rested_on) if dependency.binds else NEVER, tainted=tainted)
+            fresh = min(fresh, _rested_on(call, call.answer), _rested_on(call, answer))
+            dependency.parent.basis.note_read(fresh if dependency.binds else NEVER, tainted=tainted)
             if call.reading:
                 dependency.parent.basis.open_reads.discard(call)
         if answer is not None:
@@ -461,6 +461,15 @@ def settle(
         turn.wake(call)
     remove(flight, call)
     call.phase = SETTLED  # which any phase may move to
+
+
+def _rested_on(call: Call, answer: Answer | None) -> int:
+    """Until when what is made of a failure may be fresh. Only a stream's own end says that of its chunks."""
+    if not isinstance(answer, Failed):
+        return NEVER
+    if answer.fresh is None:
+        return 0 if call.reading and call.reading.attempt_id else NEVER
+    return answer.fresh
 
 
 def remove(flight: Flight, call: Call) -> None:

@@ -49,9 +49,22 @@ end
 
 local FEW = 200
 if a.invalid and not chunks then a = load(key) end -- with all its fields
-if keeps_mark == '1' or keeps_mark == '0' and a.early then allow_when_full() else exec('DEL', MARK .. key) end
+if keeps_mark == '1' or keeps_mark == '0' and a.early then
+  allow_when_full()
+elseif exec('DEL', MARK .. key) == 1 then
+  budget = budget + #reads_of(a) -- the sweep drops a value whose edges are in doubt, and this one must not run again
+end
+
+local function has_lost_edges()
+  local missing = edges
+  for _, read in ipairs(reads_of(a)) do
+    if not is_stand_in(read) then missing = missing - 1 end -- of which the holder does not know
+  end
+  return missing > 0
+end
+
 local flags, fresh, is_stream = taint == '1' and 't' or '', 0, whole(chunks) and chunks ~= ''
-if taint == '2' or edges > 0 and not a.invalid and #reads_of(a) < edges then a.invalid, a.outdated = '1', '0' end
+if taint == '2' or edges > 0 and not a.invalid and has_lost_edges() then a.invalid, a.outdated = '1', '0' end
 -- Readers take a list that is there for the whole stream.
 if is_stream and kind == 'value' and exec('LLEN', CHUNKS .. id) ~= tonumber(chunks) then exec('UNLINK', CHUNKS .. id) end
 

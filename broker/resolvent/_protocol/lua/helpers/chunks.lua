@@ -10,6 +10,7 @@ end
 
 -- A key for the cursors of a stream that has ended unstored. It is named as a batch's group, so it is shown nowhere.
 local function stand_in(id) return BATCH .. string.rep('c', DIGEST - #id) .. id end
+local function is_stand_in(key) return find(key, '^' .. BATCH .. 'c') end
 
 -- Whether a cursor of attempt `id` still leads to its chunks.
 local function is_latest(key, id)

@@ -49,6 +49,8 @@ local function keep_edges_for_cursors(a)
   exec('SET', LATEST .. key, a.id, 'PX', LINGER)
   note_uses(key, reads_of(a))
   if a.reach and a.reach <= now then note_uses(key, {ANYTHING}) end
+  exec('ZADD', USERS .. key, int(after(LINGER)), 'v' .. BATCH .. 'readers') -- or its edges would go with any other user
+  last_use(key)
   set_uses_time(key, after(LINGER), now)
   retime_above()
 end
