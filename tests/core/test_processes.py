@@ -1,11 +1,13 @@
 """The guarantees among real processes that are killed, paused and forked."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from resolvent import AttemptInterruptedError, AttemptLostError, ResolutionTimeoutError
-from tests.support import Events, background, eventually, in_state
+from tests.support import PATIENCE, Events, background, eventually, in_state
 
 HOLDER = """
     import ast, sys
@@ -215,3 +217,15 @@ def test_client_clocks_15_minutes_apart_change_nothing(real, skew):
     child.tell("late")
     assert eventually(resolver.at().peek) == "late"
     assert 0 < resolver.at().status().expires_in <= 60
+
+
+def test_the_brokers_threads_import_nothing_as_they_connect_which_would_hang_a_child_forked_meanwhile(real):
+    code = """
+import sys
+from resolvent import Broker
+broker = Broker(sys.argv[1])
+limit, before = broker.limit("l", concurrency=1), set(sys.modules)
+limit.status()
+assert set(sys.modules) == before, set(sys.modules) - before
+"""
+    subprocess.run([sys.executable, "-c", code, real.url], check=True, timeout=PATIENCE)

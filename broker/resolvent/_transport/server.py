@@ -1,6 +1,7 @@
 """Where Redis is: a URL or a client, turned into connections that are the broker's own."""
 
 import copy
+import encodings.idna  # noqa: F401  # or a thread would as it connects, and a fork meanwhile would hang its child
 import inspect
 import os
 import re
