@@ -172,6 +172,18 @@ def test_a_once_call_with_many_tags_does_not_run_again_for_a_sweep_that_comes_la
         assert len(runs) == 2
 
 
+def test_a_once_call_takes_no_more_tags_than_one_short_script_can_write(broker):
+    def tag(count):
+        for n in range(count):
+            current_attempt().tag(str(n), "again")
+        return count
+
+    (f,) = declare(tag, broker, once=True, tags=[f"fixed {n}" for n in range(997)])
+    assert f(2) == 2
+    with pytest.raises(ValueError, match="at most 1000 tags in all"):
+        f(3)
+
+
 def layered(broker, width):
     """`top` outlives the edges of the six layers that it rests on."""
     (node,) = declare(

@@ -20,7 +20,7 @@ from resolvent import (
 )
 from resolvent._base.drive import drive
 from resolvent._calls.operations import exchange
-from resolvent.testing import in_process_worker
+from resolvent.testing import advance, fake_broker, in_process_worker
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
 QUEUED = {"queue": "q", "timeout": None}
@@ -494,3 +494,31 @@ def test_a_fallback_rests_on_what_a_dependency_read_before_it_timed_out(backend,
     in_state(slow.at(), "absent")
     setting.at().invalidate()
     assert not backend.keys({"v", "u", "d"})
+
+
+@pytest.mark.parametrize("ttl", [600, 1], ids=["lasting", "brief"])
+def test_what_is_built_on_a_failure_does_not_outlive_its_edges_when_the_next_attempt_reads_something_else(ttl):
+    with fake_broker() as broker:
+        (source,) = declare(lambda: "old", broker, name="source", ttl=600)
+        failures = [source]
+
+        def flaky():
+            if failures:
+                raise KeyError(failures.pop()())
+
+        def build():
+            with pytest.raises(KeyError) as failure:
+                middle()
+            middle.at().submit()
+            eventually(lambda: middle.at().status().state != "running")
+            if ttl == 1:
+                for _ in range(4):  # so that its edges would go while this runs
+                    advance(broker, 50)
+            return failure.value.args[0]
+
+        (middle,) = declare(flaky, broker, name="middle", ttl=ttl)
+        built = declare(build, broker, name="built", ttl=600, timeout=None)[0].at()
+        assert (built.get(), built.peek()) == ("old", "old" if ttl == 600 else None)
+        advance(broker, 300)
+        source.at().invalidate()
+        assert built.peek() is None

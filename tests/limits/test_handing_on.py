@@ -154,3 +154,22 @@ def test_an_heir_whose_turn_has_not_come_asks_without_a_write_and_is_no_heartbea
     assert (applicant.asked, applicant.run.renewed) == before
     broker.limit("l").resume()
     assert call.result(PATIENCE) == 1
+
+
+def test_an_heir_whose_invitation_a_pause_has_voided_is_parked_with_its_whole_lease(real):
+    broker = real.broker()
+    (f,) = limited(lambda: 1, broker)
+    (limit := broker.limit("l")).pause(30)
+    call = background(f)
+    parked(broker, 1)
+    admission = broker._source.engine.holder.admission
+    (applicant,) = admission._lanes.by_id.values()
+    admission.wake = lambda permit_id: None
+    limit.resume()
+    limit.pause(30)
+    _, _, *arguments = admission._question(applicant, hopeful=True)
+    assert real.redis.eval(SOURCES["acquire"], *arguments) == [b"parked"]
+    alive = int(real.redis.hget(f"resolvent:{{default}}:a:{f.at().key}", "alive"))
+    assert alive / 1000 - real.redis.time()[0] > 30
+    f.at().cancel()
+    assert call.exception(PATIENCE)

@@ -409,7 +409,7 @@ class Model:
 
     def cascade(self, dropped):
         """Edges link keys, so a cascade may take a later value of a key that once depended. It may miss none."""
-        related = set(self.swept)
+        related, dropped = set(self.swept), dropped - {"#batch:readers"}  # which only keeps a stand-in's edges
         while more := {a.key for a in self.history if a.read & (self.roots | related)} - related:
             related |= more
         stand_ins = {f"#batch:{a.id:c>32}": a for a in self.history if a.read}  # for the cursors of unstored streams

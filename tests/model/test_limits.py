@@ -216,8 +216,9 @@ class Limited(Player):
     def ask(self, run=None):
         if run := run or self.run_in("parked"):
             claimed_at = self.scripts.now if run.queued else None
+            hopeful = not run.queued and self.pick(False, False, True)
             options = {"mark": 0, "terms": terms(True), "parked_lease": LEASE, "claimed_at": claimed_at}
-            command = self.commands.acquire(run.permit, run.token, run.demand, run.attempts, **options)
+            command = self.commands.acquire(run.permit, run.token, run.demand, run.attempts, hopeful=hopeful, **options)
             self.sent.append((command, run))
             self.answered(run, self.send(f"acquire {run.attempts[0][1]}", command, repeatable=not run.queued))
 

@@ -13,7 +13,6 @@ from resolvent import (
     StreamRestartedError,
     WaitTimeoutError,
     current_attempt,
-    testing,
 )
 from resolvent._calls import reader
 from resolvent._waiting import rules
@@ -325,18 +324,28 @@ def until_it_fails(stream):
     return got
 
 
+def test_what_is_built_on_a_failed_stream_is_not_stored(broker, tap):
+    _, rest = failed_after_its_cursor(broker)
+    (live,) = tap.on(broker, name="live")
+    tap.give("a", KeyError())
+    built = declare(lambda which: until_it_fails(rest() if which else live.stream()), broker, name="built")[0]
+    assert [(built(which), built.at(which).peek()) for which in (0, 1)] == [(["a"], None), (["old"], None)]
+
+
 @pytest.mark.parametrize("how", ["key", "tag"])
-@pytest.mark.parametrize("later", [0, 30])
-def test_what_is_built_on_the_rest_of_a_failed_stream_is_invalidated_with_what_that_read(how, later):
-    with testing.fake_broker() as broker:
-        source, rest = failed_after_its_cursor(broker)
-        built = declare(lambda: until_it_fails(rest()), broker, name="rest")[0].at()
-        assert built.get() == ["old"]
-        assert built.key in source.status().dependents
-        testing.advance(broker, later)  # past the cursor's own time
-        assert built.peek() == ["old"]
-        source.invalidate() if how == "key" else broker.invalidate_tag("t")
-        assert built.peek() is None
+def test_an_attempt_that_has_resumed_a_failed_stream_is_invalidated_with_what_that_read(broker, how):
+    source, rest = failed_after_its_cursor(broker)
+    gate = Gate()
+    built = declare(lambda: (until_it_fails(rest()), gate())[0], broker, name="built")[0].at()
+    first = background(built.get)
+    gate.entered()
+    source.invalidate() if how == "key" else broker.invalidate_tag("t")
+    events, later = Events(broker), background(built.get)
+    events.reach("joined")
+    gate.open()
+    assert first.result(PATIENCE) == ["old"]
+    with pytest.raises(StreamRestartedError):
+        later.result(PATIENCE)
 
 
 def test_a_resolver_that_resumes_a_failed_stream_and_stores_nothing_leaves_its_cursors_within_reach(broker):
@@ -349,17 +358,17 @@ def test_a_resolver_that_resumes_a_failed_stream_and_stores_nothing_leaves_its_c
 
 
 def test_resuming_a_failed_stream_hides_no_edge_that_a_failover_has_lost(real):
-    broker = real.broker()
+    broker, gate = real.broker(), Gate()
     _, rest = failed_after_its_cursor(broker)
     used = declare(lambda: 1, broker, name="used")[0].at()
-
-    def build():
-        got = [*until_it_fails(rest()), used.get()]
-        assert real.redis.srem(f"resolvent:{{default}}:p:{built.key}", used.key)
-        return got
-
-    built = declare(build, broker, name="built")[0].at()
-    assert (built.get(), built.peek()) == (["old", 1], None)
+    built = declare(lambda: [until_it_fails(rest()), used.get(), gate()][1], broker, name="built")[0].at()
+    first = background(built.get)
+    gate.entered()
+    assert real.redis.srem(f"resolvent:{{default}}:p:{built.key}", used.key)
+    events, later = Events(broker), background(built.get)
+    events.reach("joined")
+    gate.open()
+    assert (first.result(PATIENCE), later.result(PATIENCE), events.count("started")) == (1, 1, 1)
 
 
 def test_what_is_built_on_the_chunks_of_a_stream_that_overruns_is_not_stored(broker, tap):

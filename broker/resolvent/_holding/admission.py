@@ -125,7 +125,7 @@ class Admission:
     def _question(self, applicant: Applicant, *, hopeful: bool = False) -> Command:
         """A `hopeful` one is no heartbeat, unless Redis has outdated terms."""
         host, run, terms = self._host, applicant.run, self._host.identity.terms()
-        if renews := not hopeful or run.terms != terms:
+        if not (hopeful := hopeful and run.terms == terms):
             applicant.asked = run.renewed = now()
             run.terms = terms
         return host.commands.acquire(
@@ -135,7 +135,8 @@ class Admission:
             [(held.key, held.id) for held in run.held],
             mark=run.spec.mark,
             terms=terms,
-            parked_lease=terms.lease * applicant.leases if renews else 0,
+            parked_lease=terms.lease * applicant.leases,
+            hopeful=hopeful,
             claimed_at=run.claimed_at,
         )
 

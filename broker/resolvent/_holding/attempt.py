@@ -13,7 +13,7 @@ from resolvent._base.threads import now
 from resolvent._holding.run import Run
 from resolvent._model.limits import checked_amount
 from resolvent._model.scope import Scope, scope
-from resolvent._model.tags import tag_keys
+from resolvent._model.tags import MOST_TAGS, tag_keys
 
 _LONGEST_MESSAGE = 1000
 
@@ -89,9 +89,11 @@ class Attempt:
 
     def tag(self, *tags: str) -> None:
         """Have `broker.invalidate_tag` reach this attempt and its value, even if that was called a moment ago."""
-        keys = tag_keys(tags)
-        if self._run.active:
-            self._run.tag(lambda _: keys)
+        keys, run = tag_keys(tags), self._run
+        if run.once and len({*keys, *(tag for _, tag in run.basis.edges.copy())}) > MOST_TAGS:
+            raise ValueError(f"{run.spec.name} has once=True, so an attempt takes at most {MOST_TAGS} tags in all")
+        if run.active:
+            run.tag(lambda _: keys)
 
     def spent(self, limit: _Named, cost: float) -> None:
         """Replace the cost that one of the resolver's limits has charged. It does not block."""

@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 from resolvent._protocol.layout import DIGEST, TAG
 
-MOST_TAGS = 1000  # given at once
+MOST_TAGS = 1000  # given at once; with once=True in all, since its edges are written in one script
 
 
 def tag_key(tag: str) -> str:

@@ -245,6 +245,7 @@ class Commands:
         mark: int,
         terms: Terms,
         parked_lease: int,
+        hopeful: bool,
         claimed_at: int | None,
     ) -> Command:
         """`claimed_at` is Redis's time, for a worker's attempts. Their parked job is for no worker of release 0.1.0."""
@@ -252,7 +253,8 @@ class Commands:
         if claimed_at is not None:
             job = self._job(new_job_id(claimed_at, permit_id), claimed_at / 1000, attempts, for_upgraded=True)
         wish = (permit_id, token, demand.needs, demand.lane, _flag(demand.grouped), str(mark), str(parked_lease))
-        return self._script("acquire", *wish, *_words(terms), *job, *[word for each in attempts for word in each])
+        names = [word for each in attempts for word in each]
+        return self._script("acquire", *wish, _flag(hopeful), *_words(terms), *job, *names)
 
     def lend(self, permit_id: str, step: int, *, lends: bool) -> Command:
         return self._script("lend", permit_id, str(step), _flag(lends))

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, TypeAlias
 
 from resolvent._base.drive import Errand, Port
+from resolvent._base.durations import NEVER
 from resolvent._base.threads import now
 from resolvent._model.request import Request
 from resolvent._model.scope import Lendable, Parent, scope
@@ -54,7 +55,7 @@ class Value(NamedTuple):
 
 class Failed(NamedTuple):
     cause: Exception | Outcome  # an outcome holds another process's exception, still encoded
-    fresh: int | None = None  # of what it rested on, if it is the resolver's own
+    fresh: int = NEVER  # of what the failure rested on
     traceback: TracebackType | None = None  # as it was before any waiter raised the exception
 
     def error(self) -> Exception:

@@ -464,12 +464,10 @@ def settle(
 
 
 def _rested_on(call: Call, answer: Answer | None) -> int:
-    """Until when what is made of a failure may be fresh. Only a stream's own end says that of its chunks."""
+    """Until when what is made of a failure may be fresh. No edge lasts for the chunks of a stream that fails."""
     if not isinstance(answer, Failed):
         return NEVER
-    if answer.fresh is None:
-        return 0 if call.reading and call.reading.attempt_id else NEVER
-    return answer.fresh
+    return 0 if call.reading and call.reading.attempt_id else answer.fresh
 
 
 def remove(flight: Flight, call: Call) -> None:

@@ -2,17 +2,17 @@
 -- heartbeat of a parked run. A worker's attempts are parked without it: they go back to a job that is in no queue.
 --
 -- ARGV: an id for a new permit, a worker's token ('' for local attempts), needs (JSON, see helpers/allowances.lua),
---   the name of their lane, 1 if that is a group's, mark (as in join.lua),
---   the lease while it is parked (0 if it only asks in case its turn has just come),
+--   the name of their lane, 1 if that is a group's, mark (as in join.lua), the lease while it is parked,
+--   1 if it only asks in case its turn has just come,
 --   the holder's five terms, the id, data, description and time of such a job ('' if it is no worker's);
 --   then a key and an id for each attempt
 -- Replies: {'admitted', the PERMIT's id, for how long it was parked, the IDS of the attempts that are left}
 --   {'parked'}  {'refused', LIMIT, for how long, WHY}  {'gone'} if none is this holder's any more
 
-local new_id, token, needs, lane, grouped, mark, parked_lease = unpack(ARGV, 1, 7)
-local TERMS, job = 8, ARGV[13]
+local new_id, token, needs, lane, grouped, mark, parked_lease, hopeful = unpack(ARGV, 1, 8)
+local TERMS, job = 9, ARGV[14]
 
-if parked_lease == '0' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'parked' then return {'parked'} end
+if hopeful == '1' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'parked' then return {'parked'} end
 
 --@include agenda
 --@include allowances
@@ -23,7 +23,7 @@ if parked_lease == '0' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'pa
 
 allow_when_full()
 local members, over, ids, lines, deadline, nested = {}, {}, {}, {}, 0, nil
-for i = 17, #ARGV, 2 do
+for i = 18, #ARGV, 2 do
   local a = load(ARGV[i])
   if a and a.id == ARGV[i + 1] and a.holder and claim_of(a) == token and not a.abandoned then
     local own = a.permit and permit(a.permit)
@@ -125,7 +125,7 @@ local function park_job()
   end
   if p.job and exec('HGET', RQ .. RQ_JOB .. p.job, 'status') == PARKED_JOB then exec('DEL', RQ .. RQ_JOB .. p.job) end
   note(p, 'job', job)
-  write_job(job, first.queue, PARKED_JOB, unpack(ARGV, 14, 16))
+  write_job(job, first.queue, PARKED_JOB, unpack(ARGV, 15, 17))
   exec('HSET', name, 'attempts', #members)
   expire(name, expires)
 end

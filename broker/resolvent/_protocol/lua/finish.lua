@@ -78,21 +78,23 @@ local function without(list, others)
 end
 
 -- Turns what the attempt read into the edges of the key. With no value stored, they serve only its waiters.
-local function settle_edges(replace, goes)
+-- So those of a failure stay beside the next value's, for a waiter that has gone on and is yet to store its own.
+local function settle_edges(replace, goes, has_failed)
   local uses, reads = USES .. key, reads_of(a)
   local was = (replace or #reads > 0) and tonumber(exec('HGET', uses, ''))
   if not was and #reads == 0 then return end
   local used, before = last_use(key), {}
   -- Edges stay for those built on the old value. If some are still to be written or prolonged, so must their list.
   local unfinished = was and used > 0 and (exec('EXISTS', RELINKS .. key) == 1 or exec('ZREM', FRAIL, key) == 1)
+  local adds = was and (not replace or has_failed and used > 0)
   if unfinished then
     frail(key, was)
-  elseif replace and was then
+  elseif was and not adds then
     if used == 0 then before = exec('HKEYS', uses) end
     exec('UNLINK', uses)
   end
-  if #reads > 0 and (goes or used > 0) then
-    local whole_until = math.min(a.expires, a.reach or NEVER, not replace and was or NEVER)
+  if (#reads > 0 or adds) and (goes or used > 0) then
+    local whole_until = math.min(a.expires, a.reach or NEVER, adds and was or NEVER)
     if fit_budget(reads) then
       before = before[1] and without(before, reads) or before
       note_uses(key, reads)
@@ -115,10 +117,10 @@ local function settle_edges(replace, goes)
 end
 
 if kind == 'value' and not a.invalid then
-  fresh = math.min(own, tonumber(bound))
+  fresh = math.min(own, tonumber(bound), a.reach or NEVER)
   local stores = fresh > now and taint == '0'
   local old_fresh = known and select(2, stored_header(key))
-  if known then exec('DEL', FAILURE .. key, STRIKES .. key) end
+  local has_failed = known and exec('DEL', FAILURE .. key, STRIKES .. key) > 0
   -- What a refresh replaces goes, even where the new value cannot be stored.
   if a.refresh and old_fresh then
     exec('UNLINK', VALUE .. key, ORIGIN .. key)
@@ -133,7 +135,7 @@ if kind == 'value' and not a.invalid then
     if is_stream then note_origin(key, id, goes) end
     flags = flags .. 's'
   end
-  settle_edges(known and (stores or a.refresh), goes)
+  settle_edges(known and (stores or a.refresh), goes, has_failed)
 elseif (kind == 'error' or kind == 'timeout') and not a.invalid then
   -- A waiter may store a fallback, which then rests on the same reads.
   fresh = tonumber(bound)

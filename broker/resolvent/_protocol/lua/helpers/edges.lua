@@ -124,7 +124,7 @@ local function retime_above()
 end
 
 -- An attempt does not prolong the edges above what it reads, which would make a hit cost as much as all of them.
--- Instead, once they may have gone, any invalidation counts for it. By then its value could not be stored anyway.
+-- Instead, once they may have gone, any invalidation counts for it. Nor is its value fresh beyond then.
 local function limit_reach(a, at)
   if at < (tonumber(a.reach) or NEVER) then
     set(a, 'reach', int(at))
