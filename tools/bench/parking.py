@@ -17,7 +17,7 @@ from tools.bench.peers import TTL, Resolvent
 from tools.bench.results import Plan, Row, in_turns, timed
 from tools.bench.rig import Usage, crowd, scripts, wait_for
 
-QUIET = 20  # seconds. Parked attempts are looked at ever more rarely, so this takes in their costliest time.
+QUIET = 20  # seconds, from the moment that the last one is parked
 
 
 def _parked(queue: str | None, span: float, broker: Broker, size: int) -> Costs:
