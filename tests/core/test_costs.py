@@ -184,6 +184,42 @@ def test_a_once_call_takes_no_more_tags_than_one_short_script_can_write(broker):
         f(3)
 
 
+def test_the_items_of_a_once_batch_count_their_tags_apart(broker):
+    @broker.batch_resolver(ttl=60, size=400, once=True, tags=lambda n: [f"{letter}{n}" for letter in "abc"])
+    def send(items):
+        current_attempt().tag("campaign")
+        return items
+
+    assert send(range(400)) == list(range(400))
+
+
+@pytest.mark.parametrize("invalidated", ["0 0", "another"])
+def test_the_edges_of_failures_do_not_pile_up(real, invalidated):
+    broker, rounds = real.broker(), iter(range(15))
+
+    def feed():
+        if (number := next(rounds, None)) is not None:
+            current_attempt().tag(*(f"{number} {n}" for n in range(1000)))
+            raise KeyError
+
+    def page(_):
+        with pytest.raises(KeyError):
+            failing()
+        return "fallback"
+
+    (failing,), (fallback,) = declare(feed, broker, name="feed"), declare(page, broker, name="page")
+    for n in range(15):
+        fallback(n)
+        eventually(lambda: not sweep(broker))
+    failing()
+    eventually(lambda: not sweep(broker))
+    (uses,) = real.redis.keys(f"*:d:{failing.at().key}")
+    assert real.redis.hlen(uses) < 5000
+    assert (fallback.at(0).peek(), failing.at().status().dependencies) == ("fallback", ())
+    broker.invalidate_tag(invalidated)
+    assert fallback.at(0).peek() is None
+
+
 def layered(broker, width):
     """`top` outlives the edges of the six layers that it rests on."""
     (node,) = declare(

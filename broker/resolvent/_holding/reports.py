@@ -75,6 +75,8 @@ class Report:
         outcome = None if isinstance(reply, Failure) else parse_outcome(run.group.key, run.group.id, reply)
         sound = outcome and outcome.kind == self._kind and not outcome.invalid
         run.left_work = bool(outcome and outcome.left_work)
+        if outcome and not run.once:
+            run.basis.note_read(outcome.fresh)
         if outcome and outcome.outdated:
             run.basis.note_read(0, tainted=outcome.taint)
         self._finish(run.basis.fresh_until if sound or run.once else 0)

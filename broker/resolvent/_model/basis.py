@@ -1,5 +1,8 @@
 """What the value of a run rests on, and so whether and for how long it may be stored."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from resolvent._base.durations import NEVER
 from resolvent._protocol.outcomes import Taint
 
@@ -17,6 +20,10 @@ class Basis:
         """The value may be fresh no longer than this."""
         self.bound = min(self.bound, fresh)
         self.tainted = max(self.tainted, tainted)
+
+    def most_edges(self, further: Iterable[tuple[str, str]]) -> int:
+        """Of any one key, if it had these too."""
+        return max(Counter(key for key, _ in self.edges.union(further)).values(), default=0)
 
     @property
     def fresh_until(self) -> int:

@@ -76,6 +76,7 @@ RQ = {
 RQ_DEFAULT = "rq:"  # on a cluster it follows the namespace's prefix, so that RQ's keys are in the same slot
 BATCH = "#batch:"  # starts the K that holds a batch's edges
 TAG = "#tag:"  # starts the K that tagged keys use
+ANYTHING = "*"  # the K that is used by whatever its own edges no longer reach
 
 
 def _rq_prefix() -> str:

@@ -11,11 +11,12 @@ from functools import cache
 from hashlib import sha1
 from importlib.resources import files
 
-from resolvent._protocol.layout import BATCH, DIGEST, OWN, RQ, RQ_DEFAULT, RQ_PREFIX, TAG
+from resolvent._protocol.layout import ANYTHING, BATCH, DIGEST, OWN, RQ, RQ_DEFAULT, RQ_PREFIX, TAG
 
 FOLDER = files("resolvent._protocol") / "lua"
 INCLUDE = re.compile(r"^--@include (\w+)\n", re.MULTILINE)
-_CONSTANTS = {**RQ, "RQ": RQ_PREFIX, "RQ_DEFAULT": RQ_DEFAULT, "BATCH": BATCH, "TAG": TAG, "DIGEST": DIGEST}
+_HIDDEN = {"BATCH": BATCH, "TAG": TAG, "ANYTHING": ANYTHING}
+_CONSTANTS = {**RQ, **_HIDDEN, "RQ": RQ_PREFIX, "RQ_DEFAULT": RQ_DEFAULT, "DIGEST": DIGEST}
 _RQ_PREFIXES = ("RQ", "RQ_DEFAULT")
 _COMMENT_OR_TEXT = re.compile(r"--.*|'[^'\n]*'")
 _WORD = re.compile(rf"{_COMMENT_OR_TEXT.pattern}|(?P<length>#)?\b(?P<name>[A-Z][A-Z_]+)\b")

@@ -47,7 +47,7 @@ end
 --@include ending
 --@include invalidation
 
-local FEW = 200
+local FEW, MOST_KEPT = 200, 12000 -- users that are looked at; edges of earlier attempts
 if a.invalid and not chunks then a = load(key) end -- with all its fields
 if keeps_mark == '1' or keeps_mark == '0' and a.early then
   allow_when_full()
@@ -63,6 +63,7 @@ local function has_lost_edges()
   return missing > 0
 end
 
+bound = math.min(tonumber(bound), a.reach and whole(exec('HGET', a.name, 'bound')) or NEVER) -- see settle_edges
 local flags, fresh, is_stream = taint == '1' and 't' or '', 0, whole(chunks) and chunks ~= ''
 if taint == '2' or edges > 0 and not a.invalid and has_lost_edges() then a.invalid, a.outdated = '1', '0' end
 -- Readers take a list that is there for the whole stream.
@@ -79,14 +80,16 @@ end
 
 -- Turns what the attempt read into the edges of the key. With no value stored, they serve only its waiters.
 -- So those of a failure stay beside the next value's, for a waiter that has gone on and is yet to store its own.
-local function settle_edges(replace, goes, has_failed)
+-- They go with that value, which therefore bounds the waiter's.
+local function settle_edges(replace, goes, is_failure)
   local uses, reads = USES .. key, reads_of(a)
   local was = (replace or #reads > 0) and tonumber(exec('HGET', uses, ''))
   if not was and #reads == 0 then return end
   local used, before = last_use(key), {}
   -- Edges stay for those built on the old value. If some are still to be written or prolonged, so must their list.
   local unfinished = was and used > 0 and (exec('EXISTS', RELINKS .. key) == 1 or exec('ZREM', FRAIL, key) == 1)
-  local adds = was and (not replace or has_failed and used > 0)
+  local follows_failure = was and used > 0 and exec('HGET', uses, OF_A_FAILURE)
+  local adds = was and (not replace or follows_failure)
   if unfinished then
     frail(key, was)
   elseif was and not adds then
@@ -95,6 +98,11 @@ local function settle_edges(replace, goes, has_failed)
   end
   if (#reads > 0 or adds) and (goes or used > 0) then
     local whole_until = math.min(a.expires, a.reach or NEVER, adds and was or NEVER)
+    if was and exec('HLEN', uses) > MOST_KEPT then
+      exec('UNLINK', uses)
+      note_uses(key, {ANYTHING, follows_failure and OF_A_FAILURE or nil})
+    end
+    if is_failure then note_uses(key, {OF_A_FAILURE}) elseif goes and was then exec('HDEL', uses, OF_A_FAILURE) end
     if fit_budget(reads) then
       before = before[1] and without(before, reads) or before
       note_uses(key, reads)
@@ -109,6 +117,7 @@ local function settle_edges(replace, goes, has_failed)
     for _, member in ipairs(users) do
       local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))
       if user then limit_reach(user, goes) end
+      if user and follows_failure then exec('HSET', user.name, 'bound', int(tonumber(user.reach) or NEVER)) end
     end
     if #users > FEW and last < NEVER then frail(key, last) end
   end
@@ -117,10 +126,10 @@ local function settle_edges(replace, goes, has_failed)
 end
 
 if kind == 'value' and not a.invalid then
-  fresh = math.min(own, tonumber(bound), a.reach or NEVER)
+  fresh = math.min(own, bound)
   local stores = fresh > now and taint == '0'
   local old_fresh = known and select(2, stored_header(key))
-  local has_failed = known and exec('DEL', FAILURE .. key, STRIKES .. key) > 0
+  if known then exec('DEL', FAILURE .. key, STRIKES .. key) end
   -- What a refresh replaces goes, even where the new value cannot be stored.
   if a.refresh and old_fresh then
     exec('UNLINK', VALUE .. key, ORIGIN .. key)
@@ -135,12 +144,13 @@ if kind == 'value' and not a.invalid then
     if is_stream then note_origin(key, id, goes) end
     flags = flags .. 's'
   end
-  settle_edges(known and (stores or a.refresh), goes, has_failed)
+  settle_edges(known and (stores or a.refresh), goes)
+  if is_group(key) then fresh = bound end -- for its items
 elseif (kind == 'error' or kind == 'timeout') and not a.invalid then
   -- A waiter may store a fallback, which then rests on the same reads.
-  fresh = tonumber(bound)
+  fresh = bound
   if known then exec('DEL', STRIKES .. key) end
-  settle_edges(false)
+  settle_edges(false, nil, true)
 end
 
 if now >= a.deadline and kind ~= 'void' then kind = 'timeout' end

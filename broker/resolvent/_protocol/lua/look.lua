@@ -67,7 +67,7 @@ end
 -- It sees through the key that holds a batch's edges, and leaves out tags.
 local function list(kind, key, facts)
   if not find(what, kind) then return {} end
-  local found, seen, sources, cut = {}, {[''] = true}, {key}, false
+  local found, seen, sources, cut = {}, {[''] = true, [ANYTHING] = true}, {key}, false
   for _, source in ipairs(sources) do
     local keys, all = {}, false
     if room > 0 and #found < most then keys, all = NEIGHBOURS[kind](source) end

@@ -22,7 +22,7 @@ table.insert(lists, {unpack(ARGV, 8)})
 for _, list in ipairs(lists) do
   for _, tag in ipairs(list) do
     if is_tag(tag) then tags[#tags + 1] = tag end
-    if tag == UNLISTED then tags[#tags + 1] = TAG end
+    if tag == UNLISTED or tag == ANYTHING then tags[#tags + 1] = TAG end
   end
 end
 if keeps_tags == '1' and #tags == 0 then tags = {TAG} end

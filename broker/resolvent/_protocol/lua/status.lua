@@ -40,7 +40,7 @@ local function add_dependencies(found, of, has_value)
     for _, dependency in ipairs(keys) do
       if is_group(dependency) then
         add_dependencies(found, dependency, true)
-      elseif dependency ~= '' and not is_tag(dependency) then
+      elseif dependency ~= '' and dependency ~= ANYTHING and not is_tag(dependency) then
         found[#found + 1] = dependency
       end
     end

@@ -13,6 +13,7 @@ local budget = 400 -- of edges and keys, for this script
 local left_work = false -- whether this script has left any for the sweep
 local MARGIN = 30000 -- how long before they go edges are prolonged
 local UNLISTED = BATCH .. 'unlisted' -- a field of USES, while the sweep has still to add some of its dependencies
+local OF_A_FAILURE = BATCH .. 'failure' -- another, from a failure until the next stored value
 local above = {} -- keys whose users have changed, each followed by the time until which they are needed
 
 -- Sends `words` after `name` in commands of a bounded size.
@@ -51,7 +52,7 @@ local function time_edge(kind, key, dependency, time)
   above[#above + 1] = needed and time or 0
 end
 
-local function is_dependency(field) return field ~= '' and field ~= UNLISTED end
+local function is_dependency(field) return field ~= '' and field ~= UNLISTED and field ~= OF_A_FAILURE end
 
 local function fit_budget(dependencies) return #dependencies <= budget + 1 end
 
@@ -124,7 +125,7 @@ local function retime_above()
 end
 
 -- An attempt does not prolong the edges above what it reads, which would make a hit cost as much as all of them.
--- Instead, once they may have gone, any invalidation counts for it. Nor is its value fresh beyond then.
+-- Instead, once they may have gone, any invalidation counts for it.
 local function limit_reach(a, at)
   if at < (tonumber(a.reach) or NEVER) then
     set(a, 'reach', int(at))

@@ -6,8 +6,6 @@
 --@include fence
 --@include records
 
-local ANYTHING = '*' -- stands for a key that is used by whatever its own edges no longer reach
-
 local function evict(keys)
   if #keys > 0 then redis.pcall('PUBLISH', EVICTIONS, table.concat(keys, '\n')) end
 end
