@@ -311,6 +311,12 @@ class TestPoison:
             story.attempt(f"earlier{number}", -2, -1, "lost", key="queued-task/1")
         assert story.found("bystander") == found
 
+    def test_or_a_failover_has_brought_its_attempt_back(self):
+        story = self.crashed("queued-task/1", message=FOUND).fault("failover", 0.5, 0.6)
+        assert story.found("bystander") == VIOLATION
+        story.attempts["a"].outcomes.add("value")
+        assert story.found("bystander") == ["failover"]
+
 
 class TestVanished:
     def submitted(self, *ends, key="errand/1", **error):

@@ -57,12 +57,13 @@ def bystander(evidence: Evidence) -> Findings:
             runs = evidence.runs_by_attempt.get(answer.attempt or "", ())
             beside = any(run.process in victims for run in runs)
             if FOUND in answer.message:
-                lock = evidence.attempt(answer.attempt).lock
-                losses = sum(
-                    each.lock == lock and "lost" in each.outcomes for each in evidence.history.attempts.values()
-                )
+                blamed = evidence.attempt(answer.attempt)
+                attempts = evidence.history.attempts.values()
+                losses = sum(each.lock == blamed.lock and "lost" in each.outcomes for each in attempts)
                 killed = losses > STRIKES and any(evidence.since(run.process, "death") < call.end for run in runs)
-                yield Finding(f"{call} got {answer}", "killed apart" * (killed and not beside))
+                # A failover that undoes its end leaves it on record as held by the process that then dies.
+                undone = "value" in blamed.outcomes and evidence.data_lost(blamed.begun, call.end, only="failover")
+                yield Finding(f"{call} got {answer}", undone or "killed apart" * (killed and not beside))
             elif beside and kind_of(answer.key) in REPEATABLE:
                 yield Finding(f"{call} got {answer}", _other_cause(evidence, call))
 
