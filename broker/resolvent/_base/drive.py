@@ -18,11 +18,14 @@ from queue import Empty, SimpleQueue
 from threading import TIMEOUT_MAX
 from time import perf_counter as now
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 Operation: TypeAlias = Generator[float | Awaitable[Any], Any, T]
+
+_KNOCK_STANDS = 0.1  # unanswered, since Ctrl-C may make a loop drop a callback
 
 
 class Errand:
@@ -35,38 +38,48 @@ class Errand:
 class Port:
     """Where a caller waits: a mailbox, and the loop it belongs to if the caller is a task."""
 
-    __slots__ = ("busy", "deliver", "loop")
+    __slots__ = ("_door", "busy", "deliver", "loop")
 
     def __init__(self, deliver: Callable[[Any], object], loop: asyncio.AbstractEventLoop | None) -> None:
         self.deliver = deliver
         self.loop = loop
         self.busy = False  # whether the calling thread has been handed an errand
+        self._door = loop and (_doors.get(loop) or _doors.setdefault(loop, _Door(loop)))
 
     def put(self, item: object) -> None:
         """From any thread."""
-        if self.loop is None:
+        if self._door:
+            self._door.pass_in(self, item)
+        else:
             self.deliver(item)
-        else:
+
+
+class _Door:
+    """The way into a loop from other threads. One knock lets in all that comes before it is answered.
+
+    A knock is a system call, after which the thread may wait 5 ms for a busy loop to give the interpreter back.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._waiting: deque[tuple[Port, object]] = deque()
+        self._knock = [-inf]  # until when the last one stands
+
+    def pass_in(self, port: Port, item: object) -> None:
+        self._waiting.append((port, item))
+        if self._knock[0] < now():
             with suppress(RuntimeError):  # the loop is closed, and the caller with it
-                self.loop.call_soon_threadsafe(self.deliver, item)
+                self._loop.call_soon_threadsafe(self._answer, knock := [now() + _KNOCK_STANDS])
+                self._knock = knock  # only now, in case of Ctrl-C
 
-
-def deliver(items: Iterable[tuple[Port, object]]) -> None:
-    """With one system call for each loop."""
-    by_loop: dict[asyncio.AbstractEventLoop, list[tuple[Port, object]]] = {}
-    for port, item in items:
-        if port.loop:
-            by_loop.setdefault(port.loop, []).append((port, item))
-        else:
+    def _answer(self, knock: list[float]) -> None:
+        knock[0] = -inf
+        for _ in range(len(self._waiting)):
+            port, item = self._waiting.popleft()
             port.deliver(item)
-    for loop, its_items in by_loop.items():
-        with suppress(RuntimeError):  # it is closed, and the callers with it
-            loop.call_soon_threadsafe(_deliver_here, its_items)
 
 
-def _deliver_here(items: list[tuple[Port, object]]) -> None:
-    for port, item in items:
-        port.deliver(item)
+_doors: WeakValueDictionary[asyncio.AbstractEventLoop, _Door] = WeakValueDictionary()
 
 
 def complete(loop: asyncio.AbstractEventLoop, futures: "Iterable[asyncio.Future[None]]") -> None:

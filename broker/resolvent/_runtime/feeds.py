@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from resolvent._base.drive import Port, complete, deliver
+from resolvent._base.drive import Port, complete
 from resolvent._protocol.commands import Commands
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.sender import Sender
@@ -99,7 +99,8 @@ class Feed:
             futures, self._futures = self._futures, defaultdict(list)
         for loop, its_futures in futures.items():
             complete(loop, its_futures)
-        deliver([(port, self) for port in list(ports)])
+        for port in list(ports):
+            port.put(self)
 
 
 class Feeds:

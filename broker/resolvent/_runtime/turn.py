@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
-from resolvent._base.drive import Port, deliver
+from resolvent._base.drive import Port
 from resolvent._base.durations import NEVER, milliseconds
 from resolvent._base.threads import guarded, log, now
 from resolvent._holding.holder import Holder
@@ -233,17 +233,11 @@ class Turn:
             if read.sent > sent:  # else it is being sent again, and either reply may come first
                 read.sent, read.epoch = sent, epoch
             commands.append(self._command(read))
+        replied = partial(_replied, self._parts.flights, self._reads)  # so that the turn need not outlast an outage
         if failure:
-            self._replied([failure._replace(uncertain=False)] * len(commands))
+            replied([failure._replace(uncertain=False)] * len(commands))
         else:
-            self._parts.link.send(commands, self._replied, direct=direct)
-
-    def _replied(self, replies: list[Any]) -> None:
-        for index, read in enumerate(self._reads):
-            if read.kind != "get" and type(reply := replies[index]) is not Failure:
-                resumed = read.kind == "join" and read.call.reading and read.call.reading.resumes
-                replies[index] = parse_reply(read.flight.key, resumed or read.attempt_id, reply)
-        self._parts.flights.replied(self._reads, replies)
+            self._parts.link.send(commands, replied, direct=direct)
 
     def _command(self, read: Read) -> Command:
         parts, flight, call = self._parts, read.flight, read.call
@@ -327,8 +321,17 @@ class Turn:
         self._parts.flights.enqueued(submitters, next((reply for reply in replies if isinstance(reply, Failure)), None))
 
     def _wake(self) -> None:
-        deliver([(call.port, call) for call in self._woken])
+        for call in self._woken:
+            call.port.put(call)
         self._parts.flights.unwoken.difference_update(self._woken)
+
+
+def _replied(flights: Flights, reads: list[Read], replies: list[Any]) -> None:
+    for index, read in enumerate(reads):
+        if read.kind != "get" and type(reply := replies[index]) is not Failure:
+            resumed = read.kind == "join" and read.call.reading and read.call.reading.resumes
+            replies[index] = parse_reply(read.flight.key, resumed or read.attempt_id, reply)
+    flights.replied(reads, replies)
 
 
 def _retries(spec: Spec) -> int | Literal["own"]:
