@@ -193,6 +193,18 @@ def test_the_items_of_a_once_batch_count_their_tags_apart(broker):
     assert send(range(400)) == list(range(400))
 
 
+def test_an_item_of_a_once_batch_that_calls_a_resolver_has_all_its_tags_left(broker):
+    (price,) = declare(lambda: 1, broker)
+
+    @broker.batch_resolver(ttl=60, once=True)
+    def send(items):
+        price()
+        current_attempt().tag(*map(str, range(1000)))
+        return items
+
+    assert send([1, 2]) == [1, 2]
+
+
 @pytest.mark.parametrize("invalidated", ["0 0", "another"])
 def test_the_edges_of_failures_do_not_pile_up(real, invalidated):
     broker, rounds = real.broker(), iter(range(15))

@@ -310,7 +310,7 @@ BREAKAGES = {
     "the exclusive claim": ("claim", " and not a.holder then", " then"),
     "the invalidation check": ("finish", "known or a.invalid", "known"),
     "the cascade": ("sweep", "\n  detach(key)\n", "\n"),
-    "the edges of a value": ("finish", "settle_edges(known and (stores or a.refresh), goes)", ""),
+    "the edges of a value": ("finish", "settle_edges(a, known and (stores or a.refresh), goes)", ""),
     "the mark": ("claim", "leave_mark(a.key, a.id, tonumber(a.mark))", ""),
     "the patience with a suspect": ("check", ">= a.patience", ">= 0"),
     "a join that is sent twice": ("join", "(not a or a.id == id)", "(not a)"),

@@ -90,7 +90,7 @@ class Attempt:
     def tag(self, *tags: str) -> None:
         """Have `broker.invalidate_tag` reach this attempt and its value, even if that was called a moment ago."""
         keys, run = tag_keys(tags), self._run
-        if run.once and run.basis.most_edges((held.key, tag) for held in run.held for tag in keys) > MOST_TAGS:
+        if run.once and any(run.basis.count_edges(held.key, keys) > MOST_TAGS for held in run.held):
             raise ValueError(f"{run.spec.name} has once=True, so an attempt takes at most {MOST_TAGS} tags in all")
         if run.active:
             run.tag(lambda _: keys)

@@ -333,7 +333,8 @@ class Holder:
             run.group = run.held[0]._replace(key=key, id=group_id, token=group_id)
             run.terms = terms if run.terms == terms else None
             items = [(held.key, held.id) for held in run.held]
-            run.basis.edges.update((item, key) for item, _ in items)
+            for item, _ in () if run.once else items:
+                run.basis.note_edge(item, key)
             commands += self.commands.group(run.attempt, self.identity.name, terms, items, binds=not run.once)
 
         def started(replies: list[Any]) -> None:

@@ -1,6 +1,5 @@
 """What a holder sends to Redis when a run has ended."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,7 +35,7 @@ class Report:
         self._then = then
         self._kind: Kind = "timeout" if run.overran and result.kind in ("error", "interrupted") else result.kind
         self._verdict = self._verdict_for_limits() if run.spec.limits else None
-        self._edges = Counter(key for key, _ in run.basis.edges.copy()) if run.basis.edges and not run.once else None
+        self._edges = {key: len(used) for key, used in run.basis.edges.copy().items() if not run.once}
 
     def _verdict_for_limits(self) -> str:
         run = self._run
@@ -102,5 +101,5 @@ class Report:
             began=run.has_begun,
             chunks=len(run.outbox.chunks) if run.spec.streams else None,
             verdict=self._verdict,
-            edges=self._edges[held.key] if self._edges else 0,
+            edges=self._edges.get(held.key, 0),
         )

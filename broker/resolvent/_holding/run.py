@@ -193,7 +193,8 @@ class Run(Errand):
 
     def tag(self, tags_of: Callable[[Held], Sequence[str]]) -> None:
         tagged = [(held.key, held.id, tag) for held in self.held for tag in tags_of(held)]
-        self.basis.edges.update((key, tag) for key, _, tag in tagged)
+        for key, _, tag in tagged:
+            self.basis.note_edge(key, tag)
         self.outbox.tag(self.holder.commands.tag(milliseconds(max(now() - self._began, 0)), tagged))
 
     # Running

@@ -1,6 +1,5 @@
 """What the value of a run rests on, and so whether and for how long it may be stored."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from resolvent._base.durations import NEVER
@@ -13,7 +12,7 @@ class Basis:
     def __init__(self) -> None:
         self.bound = NEVER
         self.tainted: Taint = 0
-        self.edges: set[tuple[str, str]] = set()  # that Redis should have: from the key of an attempt to one it uses
+        self.edges: dict[str, set[str]] = {}  # that Redis should have: from the key of an attempt to those it uses
         self.open_reads: set[object] = set()  # its readers of streams that have not ended
 
     def note_read(self, fresh: int, *, tainted: Taint = 0) -> None:
@@ -21,9 +20,13 @@ class Basis:
         self.bound = min(self.bound, fresh)
         self.tainted = max(self.tainted, tainted)
 
-    def most_edges(self, further: Iterable[tuple[str, str]]) -> int:
-        """Of any one key, if it had these too."""
-        return max(Counter(key for key, _ in self.edges.union(further)).values(), default=0)
+    def note_edge(self, key: str, used: str) -> None:
+        self.edges.setdefault(key, set()).add(used)
+
+    def count_edges(self, key: str, further: Iterable[str] = ()) -> int:
+        """If it had these too."""
+        used = self.edges.get(key, ())
+        return len(used) + sum(each not in used for each in further)
 
     @property
     def fresh_until(self) -> int:

@@ -206,7 +206,7 @@ class Turn:
 
     def note_use(self, parent: Parent, key: str) -> None:
         if isinstance(parent, Run) and parent.holder is self._parts.holder:  # another broker may be on another server
-            parent.basis.edges.add((parent.attempt[0], key))
+            parent.basis.note_edge(parent.attempt[0], key)
 
     def unlink(self, token: str, parent: Parent) -> None:
         command = self._parts.commands.leave(token, parent.attempt[0])

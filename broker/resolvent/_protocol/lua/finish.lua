@@ -46,8 +46,8 @@ end
 --@include edges
 --@include ending
 --@include invalidation
+--@include settling
 
-local FEW, MOST_KEPT = 200, 12000 -- users that are looked at; edges of earlier attempts
 if a.invalid and not chunks then a = load(key) end -- with all its fields
 if keeps_mark == '1' or keeps_mark == '0' and a.early then
   allow_when_full()
@@ -63,67 +63,11 @@ local function has_lost_edges()
   return missing > 0
 end
 
-bound = math.min(tonumber(bound), a.reach and whole(exec('HGET', a.name, 'bound')) or NEVER) -- see settle_edges
+bound = math.min(tonumber(bound), a.reach and whole(exec('HGET', a.name, 'bound')) or NEVER) -- see hold_users_to
 local flags, fresh, is_stream = taint == '1' and 't' or '', 0, whole(chunks) and chunks ~= ''
 if taint == '2' or edges > 0 and not a.invalid and has_lost_edges() then a.invalid, a.outdated = '1', '0' end
 -- Readers take a list that is there for the whole stream.
 if is_stream and kind == 'value' and exec('LLEN', CHUNKS .. id) ~= tonumber(chunks) then exec('UNLINK', CHUNKS .. id) end
-
-local function without(list, others)
-  local is_other, rest = {}, {}
-  for _, each in ipairs(others) do is_other[each] = true end
-  for _, each in ipairs(list) do
-    if not is_other[each] then rest[#rest + 1] = each end
-  end
-  return rest
-end
-
--- Turns what the attempt read into the edges of the key. With no value stored, they serve only its waiters.
--- So those of a failure stay beside the next value's, for a waiter that has gone on and is yet to store its own.
--- They go with that value, which therefore bounds the waiter's.
-local function settle_edges(replace, goes, is_failure)
-  local uses, reads = USES .. key, reads_of(a)
-  local was = (replace or #reads > 0) and tonumber(exec('HGET', uses, ''))
-  if not was and #reads == 0 then return end
-  local used, before = last_use(key), {}
-  -- Edges stay for those built on the old value. If some are still to be written or prolonged, so must their list.
-  local unfinished = was and used > 0 and (exec('EXISTS', RELINKS .. key) == 1 or exec('ZREM', FRAIL, key) == 1)
-  local follows_failure = was and used > 0 and exec('HGET', uses, OF_A_FAILURE)
-  local adds = was and (not replace or follows_failure)
-  if unfinished then
-    frail(key, was)
-  elseif was and not adds then
-    if used == 0 then before = exec('HKEYS', uses) end
-    exec('UNLINK', uses)
-  end
-  if (#reads > 0 or adds) and (goes or used > 0) then
-    local whole_until = math.min(a.expires, a.reach or NEVER, adds and was or NEVER)
-    if was and exec('HLEN', uses) > MOST_KEPT then
-      exec('UNLINK', uses)
-      note_uses(key, {ANYTHING, follows_failure and OF_A_FAILURE or nil})
-    end
-    if is_failure then note_uses(key, {OF_A_FAILURE}) elseif goes and was then exec('HDEL', uses, OF_A_FAILURE) end
-    if fit_budget(reads) then
-      before = before[1] and without(before, reads) or before
-      note_uses(key, reads)
-    else
-      note_uses(key, {UNLISTED})
-      leave_edges('u', key, reads, whole_until)
-      if goes then a.reads = {} end
-    end
-    local last = math.max(goes or used, select(3, stored_header(key)) or 0, math.min(used, was or 0))
-    set_uses_time(key, last, whole_until)
-    local users = goes and used > 0 and exec('ZRANGE', USERS .. key, 0, FEW) or {}
-    for _, member in ipairs(users) do
-      local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))
-      if user then limit_reach(user, goes) end
-      if user and follows_failure then exec('HSET', user.name, 'bound', int(tonumber(user.reach) or NEVER)) end
-    end
-    if #users > FEW and last < NEVER then frail(key, last) end
-  end
-  time_edges('v', key, before, 0)
-  retime_above()
-end
 
 if kind == 'value' and not a.invalid then
   fresh = math.min(own, bound)
@@ -144,13 +88,13 @@ if kind == 'value' and not a.invalid then
     if is_stream then note_origin(key, id, goes) end
     flags = flags .. 's'
   end
-  settle_edges(known and (stores or a.refresh), goes)
+  settle_edges(a, known and (stores or a.refresh), goes)
   if is_group(key) then fresh = bound end -- for its items
 elseif (kind == 'error' or kind == 'timeout') and not a.invalid then
   -- A waiter may store a fallback, which then rests on the same reads.
   fresh = bound
   if known then exec('DEL', STRIKES .. key) end
-  settle_edges(false, nil, true)
+  settle_edges(a, false, nil, true)
 end
 
 if now >= a.deadline and kind ~= 'void' then kind = 'timeout' end
