@@ -253,3 +253,12 @@ def test_a_submitted_job_that_vanishes_comes_back_although_its_status_is_polled(
     real.redis.delete("rq:queue:q", *real.redis.keys("rq:job:*"))
     with in_process_worker(worker):
         eventually(lambda: job.at().status().state == "resolved")
+
+
+def test_an_error_of_resolvents_is_named_as_it_is_imported(broker):
+    def refuses():
+        raise ResolventError("no")
+
+    (job,) = declare(refuses, broker)
+    job.at().submit()
+    assert failure_of(job.at()).type_name == "resolvent.ResolventError"

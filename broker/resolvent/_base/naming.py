@@ -26,6 +26,11 @@ def full_name(thing: Any) -> str:
     return f"{module_name(thing.__module__)}.{thing.__qualname__}"
 
 
+def public_name(name: str) -> str:
+    """An exception class's full name, as people import it."""
+    return name.removeprefix("builtins.").replace("resolvent._errors.", "resolvent.")
+
+
 def checked_name(name: str, what: str) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{what} must be a str, not {type(name).__name__}")

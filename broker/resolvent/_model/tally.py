@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from resolvent._base.naming import full_name
+from resolvent._base.naming import full_name, public_name
 from resolvent._base.signals import NotAFailure
 from resolvent._base.threads import now
 from resolvent._model.request import Request
@@ -62,7 +62,7 @@ class Tally:
         if not ran:
             self.counts[resolver, "refusals"] += items
         if has_room:
-            type_name = full_name(type(error)).removeprefix("builtins.").replace("resolvent._errors.", "resolvent.")
+            type_name = public_name(full_name(type(error)))
             text = logged_form(error, with_messages=False)[-_TRACEBACK:]
             incident = Incident("failed", request.key, attempt_id, type_name, request.label(), text)
             self._incidents[attempt_id] = incident, now()

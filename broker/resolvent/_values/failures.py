@@ -17,7 +17,7 @@ from functools import cache
 from inspect import getattr_static
 from typing import Any, NamedTuple
 
-from resolvent._base.naming import module_name
+from resolvent._base.naming import module_name, public_name
 from resolvent._errors import EncodingError, RemoteError
 from resolvent._values import http_errors
 from resolvent._values.classes import attributes_of, descendants, set_attributes
@@ -118,7 +118,7 @@ def describe(payload: bytes) -> Description:
     with suppress(Exception):
         match _codec.decode(payload):
             case [str(module), str(name), str(message), str(text), *_]:
-                return Description(f"{module}.{name}".removeprefix("builtins."), message, text)
+                return Description(public_name(f"{module}.{name}"), message, text)
     return Description("Exception", "(its details cannot be read)", "")
 
 
@@ -134,7 +134,7 @@ def _decode(payload: bytes, key: str, attempt_id: str, room: Iterator[int]) -> E
             case [str(module), str(name), str(message), str(text), state, list(members)]:
                 group = [_decode(member, key, attempt_id, room) for member, _ in zip(members, room, strict=False)]
                 error = _from_state(_loaded_class(module, name), message, _state_codec.decode(state), group)
-    type_name = f"{module}.{name}".removeprefix("builtins.")
+    type_name = public_name(f"{module}.{name}")
     if error is None:
         error = RemoteError(
             f"{type_name}: {message} (raised by {key} in another process; see .remote_traceback)",

@@ -57,7 +57,8 @@ def _show_figures(figures: Figures, resolver: str | None) -> RenderableType:
         options = "--namespace" if resolver is None else "--resolver and --namespace"
         longer = ", or give a longer --period" * (figures.period != "24h")
         return plain(f"Nothing has been counted {where}. Check {options}{longer}.")
-    summary = f"{total.calls:,} calls {where}. {_share(total) or 'None'} did no work, which saved about "
+    calls = f"{total.calls:,} call" + "s" * (total.calls != 1)
+    summary = f"{calls} {where}. {_share(total) or 'None'} did no work, which saved about "
     summary += span(total.time_saved) + f" and {total.tokens_saved:,} tokens" * bool(total.tokens_saved)
     counts = ("calls", "hits", "joins", "runs", "failures", "timeouts", "losses", "tokens")
     return titled_table(
