@@ -25,7 +25,7 @@ P = ParamSpec("P")
 
 Operation: TypeAlias = Generator[float | Awaitable[Any], Any, T]
 
-_KNOCK_STANDS = 0.1  # unanswered, since Ctrl-C may make a loop drop a callback
+_KNOCKS = 2  # unanswered ones that others rely on, since Ctrl-C may make a loop drop a callback
 
 
 class Errand:
@@ -44,7 +44,7 @@ class Port:
         self.deliver = deliver
         self.loop = loop
         self.busy = False  # whether the calling thread has been handed an errand
-        self._door = loop and (_doors.get(loop) or _doors.setdefault(loop, _Door(loop)))
+        self._door = loop and (_doors.get(id(loop)) or _doors.setdefault(id(loop), _Door(loop)))
 
     def put(self, item: object) -> None:
         """From any thread."""
@@ -55,31 +55,31 @@ class Port:
 
 
 class _Door:
-    """The way into a loop from other threads. One knock lets in all that comes before it is answered.
+    """The way into a loop from other threads. A knock lets in all that comes before it is answered.
 
-    A knock is a system call, after which the thread may wait 5 ms for a busy loop to give the interpreter back.
+    It is a system call, after which the thread may wait 5 ms for a busy loop to give the interpreter back.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiting: deque[tuple[Port, object]] = deque()
-        self._knock = [-inf]  # until when the last one stands
+        self._knocks: list[None] = []  # since the last answer
 
     def pass_in(self, port: Port, item: object) -> None:
         self._waiting.append((port, item))
-        if self._knock[0] < now():
+        if len(knocks := self._knocks) < _KNOCKS:
             with suppress(RuntimeError):  # the loop is closed, and the caller with it
-                self._loop.call_soon_threadsafe(self._answer, knock := [now() + _KNOCK_STANDS])
-                self._knock = knock  # only now, in case of Ctrl-C
+                self._loop.call_soon_threadsafe(self._answer)
+                knocks.append(None)  # only now, in case of Ctrl-C
 
-    def _answer(self, knock: list[float]) -> None:
-        knock[0] = -inf
+    def _answer(self) -> None:
+        self._knocks = []
         for _ in range(len(self._waiting)):
             port, item = self._waiting.popleft()
             port.deliver(item)
 
 
-_doors: WeakValueDictionary[asyncio.AbstractEventLoop, _Door] = WeakValueDictionary()
+_doors: WeakValueDictionary[int, _Door] = WeakValueDictionary()  # by id, as a loop holds its door until it answers
 
 
 def complete(loop: asyncio.AbstractEventLoop, futures: "Iterable[asyncio.Future[None]]") -> None:
