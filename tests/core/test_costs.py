@@ -12,6 +12,7 @@ from resolvent._calls import window
 from resolvent._calls.operations import exchange
 from resolvent._holding import threads
 from resolvent.testing import advance, fake_broker, in_process_worker
+from tests.core.support import sweep
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually
 
 QUEUED = {"queue": "q", "timeout": None}
@@ -33,11 +34,6 @@ def commands(real, action, name=None):
     before = count()
     action()
     return count() - before
-
-
-def sweep(broker):
-    engine = broker._source.connect()
-    return drive(exchange, engine, [engine.commands.sweep()])[0][0]
 
 
 def test_nested_batches_need_edges_by_their_size_not_by_its_square(real):

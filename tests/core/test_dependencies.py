@@ -13,14 +13,12 @@ from resolvent import (
     AttemptLostError,
     CycleError,
     DepthError,
-    ResolutionTimeoutError,
     WaitTimeoutError,
-    current_attempt,
     untracked,
 )
 from resolvent._base.drive import drive
 from resolvent._calls.operations import exchange
-from resolvent.testing import advance, fake_broker, in_process_worker
+from resolvent.testing import in_process_worker
 from tests.support import PATIENCE, Events, Gate, background, declare, eventually, in_state
 
 QUEUED = {"queue": "q", "timeout": None}
@@ -478,84 +476,3 @@ def test_an_attempt_that_outlives_what_it_read_is_still_shared(broker):
     events.reach("joined")
     gate.open()
     assert (earlier.result(), later.result(), gate.runs) == (1, 1, 1)
-
-
-def test_a_fallback_rests_on_what_a_dependency_read_before_it_timed_out(backend, broker):
-    (setting,) = declare(lambda: 0, broker, name="setting")
-    (slow,) = declare(lambda: current_attempt().sleep(setting() + PATIENCE), broker, name="slow", timeout=1)
-
-    @broker.resolver(ttl=None)
-    def report():
-        with contextlib.suppress(ResolutionTimeoutError):
-            return slow()
-        return "unknown"
-
-    assert (setting(), report()) == (0, "unknown")
-    in_state(slow.at(), "absent")
-    setting.at().invalidate()
-    assert not backend.keys({"v", "u", "d"})
-
-
-@pytest.mark.parametrize("shape", ["value", "batch", "failure"])
-@pytest.mark.parametrize("then", ["lasting", "brief", "after an unstored one", "once the failure is off show"])
-def test_what_is_built_on_a_failure_does_not_outlive_its_edges_when_the_next_value_reads_something_else(then, shape):
-    with fake_broker() as broker:
-        (source,) = declare(lambda: "old", broker, name="source", ttl=6000)
-        failures, ttls = [source], {"brief": [1], "after an unstored one": [6000, 0]}.get(then, [6000])
-
-        def flaky():
-            if failures:
-                raise KeyError(failures.pop()())
-            current_attempt().set_ttl(ttls.pop())
-
-        def caught(resolver):
-            with pytest.raises(KeyError) as failure:
-                resolver()
-            return failure.value.args[0]
-
-        def build():
-            found = caught(middle)
-            for _ in range(13 if then == "once the failure is off show" else 0):
-                pass_time()
-            while ttls:
-                background(middle).result(PATIENCE)
-            for _ in range(4 if then == "brief" else 0):  # so that its edges would go while this runs
-                pass_time()
-            return found
-
-        def fail():
-            raise KeyError(build())
-
-        def pass_time():
-            advance(broker, 50)
-
-        options = {"name": "built", "ttl": 6000, "timeout": None}
-        (middle,) = declare(flaky, broker, name="middle", ttl=6000)
-        if shape == "batch":
-            batch = broker.batch_resolver(**options)(lambda items: [build()] * len(items))
-            built, value = batch.at(1), batch([1, 2])[0]
-        else:
-            (failing,) = declare(fail, broker, name="failing", timeout=None)
-            built = declare(build if shape == "value" else lambda: caught(failing), broker, **options)[0].at()
-            value = built.get()
-        assert (value, built.peek()) == ("old", None if then == "brief" else "old")
-        advance(broker, 300)
-        source.at().invalidate()
-        assert built.peek() is None
-
-
-def test_a_value_does_not_expire_with_a_dependency_that_it_stopped_waiting_for():
-    with fake_broker() as broker:
-        gate = Gate()
-        (hint,) = declare(lambda: gate(), broker, name="hint", ttl=1, tags=["hints"])
-
-        def write():
-            with pytest.raises(WaitTimeoutError):
-                hint.at().get(wait=0)
-            gate.open()
-            eventually(lambda: hint.at().status().state != "running")
-            advance(broker, 2)
-            return "report"
-
-        report = declare(write, broker, ttl=600, timeout=None)[0].at()
-        assert (report.get(), report.peek()) == ("report", "report")

@@ -13,7 +13,7 @@ local budget = 400 -- of edges and keys, for this script
 local left_work = false -- whether this script has left any for the sweep
 local MARGIN = 30000 -- how long before they go edges are prolonged
 local UNLISTED = BATCH .. 'unlisted' -- a field of USES, while the sweep has still to add some of its dependencies
-local OF_A_FAILURE = BATCH .. 'failure' -- another, from a failure until the next stored value
+local OF_A_FAILURE = BATCH .. 'failure' -- another, while an attempt may be building on a failure of the key
 local above = {} -- keys whose users have changed, each followed by the time until which they are needed
 
 -- Sends `words` after `name` in commands of a bounded size.

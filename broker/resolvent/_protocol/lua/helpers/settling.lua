@@ -1,6 +1,7 @@
 -- What an attempt has read becomes the edges of its key. With no value stored, they serve only its waiters.
 -- So those of a failure stay beside the next value's, for a waiter that has gone on and is yet to store its own.
--- They go with that value, which therefore bounds the waiter's.
+-- They go with that value, which therefore bounds the waiter's; or with a later one, if some waiter is out of reach.
+-- A late value follows a failure too: its own timeout.
 
 --@include attempts
 --@include base
@@ -39,14 +40,19 @@ local function cap_uses(key, follows_failure)
 end
 
 -- The attempts that have read `key` can be reached from above it only until its value `goes`.
+-- Returns whether there may be others: too many, or behind a user that has passed the failure on.
 local function hold_users_to(key, goes, last, follows_failure)
   local users = exec('ZRANGE', USERS .. key, 0, FEW)
+  local others = #users > FEW
+  if others and last < NEVER then frail(key, last) end
   for _, member in ipairs(users) do
-    local user = string.sub(member, 1, 1) == 'a' and load(string.sub(member, 2))
+    local is_attempt, user_key = string.sub(member, 1, 1) == 'a', string.sub(member, 2)
+    local user = is_attempt and load(user_key)
     if user then limit_reach(user, goes) end
     if user and follows_failure then exec('HSET', user.name, 'bound', int(tonumber(user.reach) or NEVER)) end
+    others = others or follows_failure and not is_attempt and exec('HGET', USES .. user_key, OF_A_FAILURE)
   end
-  if #users > FEW and last < NEVER then frail(key, last) end
+  return others
 end
 
 -- `goes` is when the value that it has stored does, if any.
@@ -61,7 +67,7 @@ local function settle_edges(a, replace, goes, is_failure)
   if (#reads > 0 or adds) and (goes or used > 0) then
     local whole_until = math.min(a.expires, a.reach or NEVER, adds and was or NEVER)
     if was then cap_uses(key, follows_failure) end
-    if is_failure then note_uses(key, {OF_A_FAILURE}) elseif goes and was then exec('HDEL', uses, OF_A_FAILURE) end
+    if is_failure then note_uses(key, {OF_A_FAILURE}) end
     if fit_budget(reads) then
       unneeded = unneeded[1] and without(unneeded, reads) or unneeded
       note_uses(key, reads)
@@ -72,7 +78,14 @@ local function settle_edges(a, replace, goes, is_failure)
     end
     local last = math.max(goes or used, select(3, stored_header(key)) or 0, math.min(used, was or 0))
     set_uses_time(key, last, whole_until)
-    if goes and used > 0 then hold_users_to(key, goes, last, follows_failure) end
+    if goes and used > 0 then
+      follows_failure = follows_failure or now >= a.deadline
+      if hold_users_to(key, goes, last, follows_failure) and follows_failure then
+        note_uses(key, {OF_A_FAILURE})
+      elseif follows_failure then
+        exec('HDEL', uses, OF_A_FAILURE)
+      end
+    end
   end
   time_edges('v', key, unneeded, 0)
   retime_above()
