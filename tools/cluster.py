@@ -156,12 +156,14 @@ class Cluster(ExitStack):
 
     @contextmanager
     def master_dead(self, namespace: str) -> Iterator[None]:
-        """No write is lost. In the block, its replica has taken over."""
+        """No write is lost. In the block, its replica has taken over, and no node still names the dead one."""
         shard = self.shard_of(namespace)
         _until(lambda: _is_replicated(shard), "the replica to catch up")
         shard[0].stop()
         self.promote(shard)
         try:
+            living = [node for node in self.nodes if node is not shard[1]]
+            _until(lambda: all(row[2] != shard[1].port for node in living for row in node.masters()), "all to hear")
             yield
         finally:
             self.rejoin(shard[1])
