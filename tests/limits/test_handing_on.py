@@ -1,12 +1,16 @@
 """What it takes to pass a permit on, and what parked attempts cost meanwhile."""
 
+import asyncio
+import threading
+
 import pytest
 
 from resolvent import LimitPausedError, testing
 from resolvent._holding import lanes
 from resolvent._holding.admission import Admission
+from resolvent._protocol.commands import Predecessor
 from resolvent._protocol.scripts import SHAS, SOURCES
-from resolvent._transport import link
+from resolvent._transport import aio, link
 from tests.limits.test_concurrency import limited, parked
 from tests.support import PATIENCE, Gate, background, eventually, in_state
 
@@ -137,25 +141,6 @@ def test_a_gather_parks_few_keys_for_each_permit_so_that_the_others_keep_their_t
     assert call.result(PATIENCE) == list(range(40))
 
 
-def test_an_heir_whose_turn_has_not_come_asks_without_a_write_and_is_no_heartbeat(real):
-    broker = real.broker()
-    (f,) = limited(lambda: 1, broker)
-    broker.limit("l").pause(30)
-    call = background(f)
-    parked(broker, 1)
-    admission = broker._source.engine.holder.admission
-    (applicant,) = admission._lanes.by_id.values()
-    before = applicant.asked, applicant.run.renewed
-    _, _, *arguments = admission._question(applicant, hopeful=True)
-    with real.redis.pipeline() as pipeline:
-        pipeline.info("persistence").eval(SOURCES["acquire"], *arguments).info("persistence")
-        first, reply, last = pipeline.execute()
-    assert (reply, first["rdb_changes_since_last_save"]) == ([b"parked"], last["rdb_changes_since_last_save"])
-    assert (applicant.asked, applicant.run.renewed) == before
-    broker.limit("l").resume()
-    assert call.result(PATIENCE) == 1
-
-
 def test_an_heir_whose_invitation_a_pause_has_voided_is_parked_with_its_whole_lease(real):
     broker = real.broker()
     (f,) = limited(lambda: 1, broker)
@@ -167,9 +152,91 @@ def test_an_heir_whose_invitation_a_pause_has_voided_is_parked_with_its_whole_le
     admission.wake = lambda permit_id: None
     limit.resume()
     limit.pause(30)
-    _, _, *arguments = admission._question(applicant, hopeful=True)
+    _, _, *arguments = admission._question(applicant, Predecessor("gone", ""))
     assert real.redis.eval(SOURCES["acquire"], *arguments) == [b"parked"]
     alive = int(real.redis.hget(f"resolvent:{{default}}:a:{f.at().key}", "alive"))
     assert alive / 1000 - real.redis.time()[0] > 30
     f.at().cancel()
     assert call.exception(PATIENCE)
+
+
+def test_an_old_question_does_not_park_a_run_that_has_handed_its_permit_over(real):
+    broker, gate = real.broker(), Gate()
+    (f,) = limited(lambda n: gate() and n, broker, once=True)
+    admission, questions = broker._source.connect().holder.admission, []
+    ask = admission._question
+    admission._question = lambda *args: questions.append(ask(*args)) or questions[-1]
+    calls = [background(f, 0)]
+    gate.entered()
+    calls.append(background(f, 1))
+    parked(broker, 1)
+    (run,) = [run for run in broker._source.engine.holder.runs() if run.permit]
+    handing_over = admission.succession(run, "")
+    assert real.redis.execute_command(*handing_over.command)[0] == b"admitted"
+    assert real.redis.execute_command(*questions[0]) == [b"gone"]
+    assert (broker.limit("l").status().parked, len(real.keys({"m"}))) == (0, 2)
+    handing_over.then([real.redis.execute_command(*handing_over.command)])
+    gate.open()
+    assert [call.result(PATIENCE) for call in calls] == [0, 1]
+
+
+@pytest.fixture
+def on_loop(real, monkeypatch):
+    """A broker whose tasks hand over on their loop, and get no second chance from a hint or a heartbeat."""
+    monkeypatch.setattr(link, "_NEAR", float("inf"))
+    monkeypatch.setattr(aio, "_PATIENCE", PATIENCE)
+    monkeypatch.setattr(Admission, "wake", lambda *args: None)
+    monkeypatch.setattr(Admission, "tend", lambda *args, at_once: True)
+    broker = real.broker()
+    real.redis.script_load(SOURCES["acquire"])
+    for connection in (engine := broker._source.connect()).link._free:
+        engine.link.wires.open(connection)
+    return broker
+
+
+def first_of_two(broker, then=lambda: None):
+    """Starts two tasks under a limit of 1, on a loop of their own. The first ends once the second is parked."""
+    lanes = broker._source.engine.holder.admission._lanes
+
+    async def work(n):
+        if n:
+            then()
+        else:
+            await asyncio.to_thread(eventually, lambda: any(each.parked for each in lanes.by_id.copy().values()))
+        return n
+
+    (f,) = limited(work, broker)
+    return f.at(0), background(asyncio.run, broker.agather([f.at(0), f.at(1)]))
+
+
+def test_a_task_hands_its_permit_over_without_the_sender(on_loop):
+    trips = scripts_by_round_trip(on_loop)
+    _, call = first_of_two(on_loop)
+    assert call.result(PATIENCE) == [0, 1]
+    assert sum(trip.count("acquire") for trip in trips) == 2  # as each arrives
+
+
+def test_a_value_does_not_wait_for_an_heir_that_blocks_the_loop(on_loop):
+    unblock = threading.Event()
+    first, call = first_of_two(on_loop, lambda: unblock.wait(2 * PATIENCE))
+    try:
+        in_state(first, "resolved")
+    finally:
+        unblock.set()
+    assert call.result(PATIENCE) == [0, 1]
+
+
+@pytest.mark.parametrize("fault", ["cancelled", "reply lost"])
+def test_a_fault_as_a_task_hands_over_costs_neither_its_value_nor_its_heir(on_loop, monkeypatch, fault):
+    exchange = aio.LoopWire._exchange
+
+    async def faulty(*args):
+        if fault == "cancelled":
+            asyncio.current_task().cancel()
+        await exchange(*args)
+        return False
+
+    monkeypatch.setattr(aio.LoopWire, "_exchange", faulty)
+    _, call = first_of_two(on_loop)
+    assert call.result(PATIENCE) == [0, 1]
+    assert on_loop.limit("l").status().in_use == 0

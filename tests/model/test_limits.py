@@ -13,7 +13,7 @@ import pytest
 
 from resolvent import Broker
 from resolvent._model.limits import demand_of
-from resolvent._protocol.commands import Demand
+from resolvent._protocol.commands import Demand, Predecessor
 from resolvent._protocol.replies import Admitted, Jobless, Parked, Refused, parse_admission, parse_claims
 from tests.model.model import LEASE, NEVER
 from tests.model.scripts import START, STRETCH, codec, terms
@@ -57,7 +57,7 @@ class Run:
     demand: Demand
     queued: bool
     inbox: str
-    state: str  # job, asking, parked, running, lent, returning or over
+    state: str  # job, asking, parked, running, lent, returning, ended (but not reported) or over
     token: str = ""  # of a worker's claim
     permit: str = ""
     step: int = 0
@@ -83,6 +83,7 @@ class Limited(Player):
         return {
             self.start: 8, self.work: 4, self.ask: 8, self.finish: 5, self.lend: 3, self.reclaim: 3, self.tick: 3,
             self.watch: 3, self.cancel: 1, self.release: 0.5, self.kill: 0.5, self.pause: 0.5, self.resend: 2,
+            self.hand_over: 4,
         }  # fmt: skip
 
     def run_in(self, *states):
@@ -146,6 +147,7 @@ class Limited(Player):
         assert all(count <= bound for (_, bound), count in in_use.items()), "more run than the limit allows"
         assert all(run.permit in self.permits for run in running), "a permit has gone before its attempt"
         assert all(self.permits[run.permit]["state"] == "held" for run in running), "it is lent while its run goes on"
+        assert not any(run.permit in self.permits for run in self.runs if run.state == "ended"), "it was handed over"
 
     def note_start(self, run):
         now = self.scripts.now
@@ -213,12 +215,12 @@ class Limited(Player):
                     self.ask(run)
         self.look()
 
-    def ask(self, run=None):
+    def ask(self, run=None, predecessor=None):
         if run := run or self.run_in("parked"):
             claimed_at = self.scripts.now if run.queued else None
-            hopeful = not run.queued and self.pick(False, False, True)
             options = {"mark": 0, "terms": terms(True), "parked_lease": LEASE, "claimed_at": claimed_at}
-            command = self.commands.acquire(run.permit, run.token, run.demand, run.attempts, hopeful=hopeful, **options)
+            wish = run.permit, run.token, run.demand, run.attempts
+            command = self.commands.acquire(*wish, predecessor=predecessor, **options)
             self.sent.append((command, run))
             self.answered(run, self.send(f"acquire {run.attempts[0][1]}", command, repeatable=not run.queued))
 
@@ -235,11 +237,25 @@ class Limited(Player):
             run.state = "over" if not isinstance(answer, Parked) else "job" if run.queued else "parked"
         self.look()
 
+    def verdict(self, *, failed):
+        return json.dumps({"failed": {"two": failed}, "pause": failed * self.pick(0, 0, 2000)})
+
+    def hand_over(self):
+        local = [run for run in self.runs if not run.queued]
+        heirs = [run for run in local if run.state == "parked"]
+        ending = [run for run in local if run.state in ("running", "lent", "returning")]
+        if pairs := [(run, heir) for run in ending for heir in heirs if run.demand.lane == heir.demand.lane]:
+            run, heir = self.pick(*pairs)
+            run.state = "ended"
+            self.log.append(f"hand over {run.permit}")
+            self.ask(heir, Predecessor(run.permit, self.verdict(failed=self.pick(False, False, True))))
+            self.seen.add(f"heir {heir.state}")
+
     def finish(self, run=None):
-        if run := run or self.run_in("running", "running", "lent", "returning"):
+        if run := run or self.run_in("running", "running", "lent", "returning", "ended"):
             failed = self.pick(False, False, True)
-            verdict = {"failed": {"two": failed}, "pause": failed * self.pick(0, 0, 2000)}
-            self.report(run, "error" if failed else "value", json.dumps(verdict))
+            verdict = None if run.state == "ended" else self.verdict(failed=failed)
+            self.report(run, "error" if failed else "value", verdict)
 
     def report(self, run, kind, verdict):
         run.state = "over"
@@ -336,7 +352,7 @@ class Limited(Player):
                     self.ask(run)
                 if run.state in ("lent", "returning"):
                     self.reclaim(run)
-                if run.state == "running":
+                if run.state in ("running", "ended"):
                     self.report(run, "value", json.dumps({"failed": {"two": False}, "pause": 0}))
             self.tick(3000)
         assert not left, "these are stranded"
@@ -353,14 +369,16 @@ _NUMBERS = {"held", "lent", "waiting", "debt", "at", "rate", "reserved", "paused
 @pytest.mark.timeout(0 if "RESOLVENT_MODEL_EXAMPLES" in os.environ else 300)
 def test_limits_hold_whatever_happens(real):
     seen = search(real.redis, Limited, int(os.environ.get("RESOLVENT_MODEL_EXAMPLES", 50)))
-    assert seen >= {"admitted", "refused", "gone", "parked", "away", *SHARING}
+    assert seen >= {"admitted", "refused", "gone", "parked", "away", *SHARING, "heir running", "heir parked"}
 
 
 BREAKAGES = {
     "a permit that leaks": ("watch", "review(permit(name))", "", "outlived"),
     "a count that leaks": ("finish", "w.held + sign", "w.held + math.max(sign, 0)", "the counts"),
     "a permit that is doubled": ("acquire", ">= need.concurrency", "> need.concurrency", "more run"),
-    "a permit that is taken twice": ("acquire", "p.token == token then return", "false then return", "counts|rate"),
+    "a permit that is taken twice": ("acquire", "sent_twice and {", "false and {", "counts|rate"),
+    "a permit that an old question revives": ("acquire", " or has_run(a))", ")", "handed over"),
+    "an heir that does not wait its turn": ("acquire", "reply = {'parked'}", "reply = start()", "more run|rate"),
     "a cost that is not charged": ("acquire", " + need.cost,", ",", "the rate"),
     "a loan that is sent late": ("lend", "> (tonumber(p.step) or 0)", "> 0", "it is lent"),
     "room that is not passed on": ("lend", "  serve_lines()\n", "  save_allowances()\n", "free room"),

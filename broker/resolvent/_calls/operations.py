@@ -65,7 +65,7 @@ async def look_ahead_on_loop(engine: Engine, request: Request) -> bytes | bool:
     spec, key = request.spec, request.key
     if not spec.plain or scope.get() is not None or key in engine.flights.shared:
         return False
-    if (reply := await engine.link.on_loop.get(engine.commands.get(key))) is False:
+    if (reply := await engine.link.on_loop.ask(engine.commands.get(key))) is False:
         return False
     if not (payload := plain_payload(reply)):
         return True

@@ -1,9 +1,9 @@
 """Between a run's start and its resolver's: the wait for a permit. A parked run has no thread, task or slot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any, Protocol, assert_never
+from typing import Any, NamedTuple, Protocol, assert_never
 
 from resolvent._base.threads import guarded, now
 from resolvent._holding.lanes import Applicant, Lanes
@@ -12,7 +12,7 @@ from resolvent._holding.run import Result, Run
 from resolvent._model import messages
 from resolvent._model.events import Hooks
 from resolvent._model.limits import demand_of
-from resolvent._protocol.commands import Command, Commands
+from resolvent._protocol.commands import Command, Commands, Predecessor
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.replies import Admitted, Gone, Parked, Refused, parse_admission
 from resolvent._protocol.sender import Identity, Sender, Then
@@ -30,6 +30,11 @@ class Host(Protocol):
 
     def report(self, run: Run, result: Result, *, direct: bool = False) -> None: ...
     def let_go(self, run: Run, keeping: set[str]) -> None: ...
+
+
+class Succession(NamedTuple):
+    command: Command
+    then: Then
 
 
 class Admission:
@@ -91,18 +96,22 @@ class Admission:
             self._ask(applicant, prompt=False)  # an heir's own question may be held up, and it ignores hints
         return True
 
-    def with_heir(self, permit: Permit, report: Sequence[Command], then: Then) -> tuple[Sequence[Command], Then]:
-        """The next of its lane here may be next in the fleet. Asking right behind the report spares it a round trip."""
-        if not (heir := self._lanes.name_heir(permit.lane)):
-            return report, then
+    def succession(self, run: Run, verdict: str) -> Succession | None:
+        """If a run has ended and the next of its lane is parked here, that heir may well be next in the fleet.
+
+        Sent ahead of the report, this gives the permit up and has the heir admitted, in one script.
+        """
+        permit = run.permit
+        if not permit or permit.handed_over or run.claimant or not (heir := self._lanes.name_heir(permit.lane)):
+            return None
 
         def answered(replies: list[Any]) -> None:
-            guarded(self._answered, heir, replies[-1:])
+            guarded(self._answered, heir, replies)
             if self._lanes.heir_answered(heir):
                 self.wake(heir.id)
-            then(replies[:-1])
 
-        return [*report, self._question(heir, hopeful=True)], answered
+        permit.handed_over = True
+        return Succession(self._question(heir, Predecessor(permit.id, verdict)), answered)
 
     def _introduce(self, lane: str, *, answered: bool = False) -> None:
         sender = self._host.sender
@@ -122,10 +131,10 @@ class Admission:
         question, then = self._question(applicant), partial(self._answered, applicant)
         self._host.sender.send_until_answered([question], then, prompt=prompt)
 
-    def _question(self, applicant: Applicant, *, hopeful: bool = False) -> Command:
-        """A `hopeful` one is no heartbeat, unless Redis has outdated terms."""
+    def _question(self, applicant: Applicant, predecessor: Predecessor | None = None) -> Command:
+        """An heir's is no heartbeat."""
         host, run, terms = self._host, applicant.run, self._host.identity.terms()
-        if not (hopeful := hopeful and run.terms == terms):
+        if not predecessor:
             applicant.asked = run.renewed = now()
             run.terms = terms
         return host.commands.acquire(
@@ -136,7 +145,7 @@ class Admission:
             mark=run.spec.mark,
             terms=terms,
             parked_lease=terms.lease * applicant.leases,
-            hopeful=hopeful,
+            predecessor=predecessor,
             claimed_at=run.claimed_at,
         )
 

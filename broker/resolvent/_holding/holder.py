@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from math import inf
@@ -14,7 +15,7 @@ from resolvent._base.threads import Clock, log, now, spawn
 from resolvent._holding.admission import Admission
 from resolvent._holding.loops import LoopWatch
 from resolvent._holding.outbox import Feed
-from resolvent._holding.reports import Report
+from resolvent._holding.reports import Report, verdict_on
 from resolvent._holding.run import Held, Result, Run
 from resolvent._holding.threads import Threads
 from resolvent._model import messages
@@ -27,7 +28,7 @@ from resolvent._protocol.replies import View, parse_outcome, parse_reply, parse_
 from resolvent._protocol.sender import Identity, Sender, Then
 
 _COOPERATION = 0.25  # how long a resolver that `close` has interrupted gets to end by itself
-_BRIEF = 64 * 1024  # bytes of a report that another run's question may wait behind
+_HEAD_START = 0.1  # the longest that a report waits for an heir, which may well block the loop
 
 
 class OutcomeSink(Protocol):
@@ -137,7 +138,10 @@ class Holder:
                 self._threads.start(run)
                 return
             run.loop = loop if loop and not loop.is_closed() else self._loop.hold()
-            run.loop.call_soon_threadsafe(run.start_task)
+            if run.permit and run.loop is asyncio._get_running_loop():
+                run.start_task()
+            else:
+                run.loop.call_soon_threadsafe(run.start_task)
         except RuntimeError as error:  # the loop has just closed
             self.report(run, run.failed(error))
 
@@ -205,6 +209,17 @@ class Holder:
             run.result = result
         self._send_report(run, result, direct=direct)
 
+    async def areport(self, run: Run, result: Result) -> None:
+        """From the run's own task. Its heir gets a head start, and no change of thread."""
+        at_once = run.permit and self.sender.is_near and not (run.used_outbox or run.result or self.forked)
+        if at_once and (succession := self.admission.succession(run, verdict_on(run, result))):
+            timer = self.clock.at(now() + _HEAD_START, partial(self.report, run, result))
+            with suppress(asyncio.CancelledError):  # too late, as the resolver has ended
+                await self.sender.send_on_loop(*succession)
+                await asyncio.sleep(0)
+            timer.cancel()
+        self.report(run, result)
+
     def salvage(self, run: Run) -> None:
         """The thread that started this run has left it at an unknown point. Each step is safe to take twice."""
         if run.taker is None:
@@ -219,22 +234,27 @@ class Holder:
         thread = threading.get_ident()
         direct = direct and not (run.claimant and len(self._runs) > 2)  # a busy worker's reports share round trips
 
-        def send(commands: Sequence[Command], then: Then) -> None:
+        def send(commands: Sequence[Command], then: Then, *, for_heir: bool = False) -> None:
             may_block = direct and threading.get_ident() == thread  # a later step may be a sender's
-            if run.permit and then is reported and sum(map(len, result.payloads)) < _BRIEF:
-                may_block = may_block and thread != threading.main_thread().ident  # or Ctrl-C could strand the heir
-                commands, then = self.admission.with_heir(run.permit, commands, then)
-            self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block, prompt=bool(run.permit))
+            if for_heir and thread == threading.main_thread().ident:  # where Ctrl-C could strand it
+                may_block = False
+            prompt = for_heir or bool(run.permit and run.ends_its_permit)
+            self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block, prompt=prompt)
 
         def recheck() -> None:
             self.waiters.recheck([held.key for held in run.held])
 
+        def begin() -> None:
+            if run.permit and (succession := self.admission.succession(run, report.verdict)):
+                send([succession.command], succession.then, for_heir=True)
+            report.begin()
+
         reported = partial(self._reported, run, result, now())
         report = Report(run, result, self.commands, self.identity.name, send, reported)
         if outbox := run.used_outbox:
-            outbox.when_empty(report.begin, delayed=recheck)
+            outbox.when_empty(begin, delayed=recheck)
         else:
-            report.begin()
+            begin()
 
     def _reported(self, run: Run, result: Result, sent: float, replies: list[Any] | None) -> None:
         if replies is None:

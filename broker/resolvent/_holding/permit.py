@@ -14,6 +14,7 @@ class Permit:
         """One that only counts towards a rate has nothing to lend."""
         self.id = permit_id
         self.lane = lane
+        self.handed_over = False  # ahead of its run's report
         self._commands = commands
         self._sender = sender
         self._lendable = lendable

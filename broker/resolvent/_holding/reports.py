@@ -14,6 +14,15 @@ from resolvent._protocol.replies import parse_outcome
 from resolvent._protocol.sender import Then
 
 
+def verdict_on(run: Run, result: Result) -> str:
+    """For its limits."""
+    if not run.has_begun or (run.interruption and not run.overran):
+        return ""
+    if run.overran:
+        return verdict_of(run.spec.limits, ResolutionTimeoutError("The attempt reached its deadline."))
+    return verdict_of(run.spec.limits, run.fault or result.error) if result.kind in ("value", "error") else ""
+
+
 class Report:
     """Up to three steps, each safe to repeat: decline what never began, finish a batch's group, finish the attempts."""
 
@@ -34,16 +43,8 @@ class Report:
         self._send = send
         self._then = then
         self._kind: Kind = "timeout" if run.overran and result.kind in ("error", "interrupted") else result.kind
-        self._verdict = self._verdict_for_limits() if run.spec.limits else None
+        self.verdict = verdict_on(run, result) if run.spec.limits else ""
         self._edges = {key: len(used) for key, used in run.basis.edges.copy().items() if not run.once}
-
-    def _verdict_for_limits(self) -> str:
-        run = self._run
-        if not run.has_begun or (run.interruption and not run.overran):
-            return ""
-        if run.overran:
-            return verdict_of(run.spec.limits, ResolutionTimeoutError("The attempt reached its deadline."))
-        return verdict_of(run.spec.limits, run.fault or self._result.error) if self._kind in ("value", "error") else ""
 
     def begin(self) -> None:
         run = self._run
@@ -100,6 +101,6 @@ class Report:
             keeps_mark=not self._result.settled,
             began=run.has_begun,
             chunks=len(run.outbox.chunks) if run.spec.streams else None,
-            verdict=self._verdict,
+            verdict=self.verdict if self.verdict or run.ends_its_permit else None,
             edges=self._edges.get(held.key, 0),
         )

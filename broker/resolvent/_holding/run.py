@@ -79,6 +79,7 @@ class Reporter(Post, Protocol):
     before_resolver: Callable[[], object] | None
 
     def report(self, run: "Run", result: Result, *, direct: bool = False) -> None: ...
+    async def areport(self, run: "Run", result: Result) -> None: ...
     def seek_permit(self, run: "Run", then: Callable[[], object]) -> None: ...
 
 
@@ -208,6 +209,11 @@ class Run(Errand):
         return bool(self.spec.limits) and not (self.permit or self.result)
 
     @property
+    def ends_its_permit(self) -> bool:
+        """Whether its report must see to one, which may still be parked."""
+        return bool(self.spec.limits) and not (self.permit and self.permit.handed_over)
+
+    @property
     def has_begun(self) -> bool:
         return self._began < inf
 
@@ -305,7 +311,7 @@ class Run(Errand):
         except SystemExit as error:  # it would stop a loop that others share
             self.holder.report(self, self._stopped(error))
         else:
-            self.holder.report(self, result)
+            await self.holder.areport(self, result)
 
     def _task_done(self, task: "asyncio.Task[None]") -> None:
         if self.result is None:  # cancelled, perhaps before its first step

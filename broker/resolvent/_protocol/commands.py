@@ -61,6 +61,13 @@ class Wanting(NamedTuple):
     grace: int = 0
 
 
+class Predecessor(NamedTuple):
+    """The permit of a local run that has ended, and the verdict on that run."""
+
+    permit_id: str
+    verdict: str
+
+
 class Demand(NamedTuple):
     """What a run needs of its limits."""
 
@@ -245,7 +252,7 @@ class Commands:
         mark: int,
         terms: Terms,
         parked_lease: int,
-        hopeful: bool,
+        predecessor: Predecessor | None,
         claimed_at: int | None,
     ) -> Command:
         """`claimed_at` is Redis's time, for a worker's attempts. Their parked job is for no worker of release 0.1.0."""
@@ -254,7 +261,7 @@ class Commands:
             job = self._job(new_job_id(claimed_at, permit_id), claimed_at / 1000, attempts, for_upgraded=True)
         wish = (permit_id, token, demand.needs, demand.lane, _flag(demand.grouped), str(mark), str(parked_lease))
         names = [word for each in attempts for word in each]
-        return self._script("acquire", *wish, _flag(hopeful), *_words(terms), *job, *names)
+        return self._script("acquire", *wish, *(predecessor or ("", "")), *_words(terms), *job, *names)
 
     def lend(self, permit_id: str, step: int, *, lends: bool) -> Command:
         return self._script("lend", permit_id, str(step), _flag(lends))

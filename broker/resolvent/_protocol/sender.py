@@ -29,6 +29,9 @@ class Sender(Protocol):
     ) -> None:
         """Replies come only at the end of a pipeline. On a near server, `prompt` commands end theirs."""
 
+    async def send_on_loop(self, command: Command, then: Then) -> None:
+        """The same for one prompt command, which the running loop sends itself where it can."""
+
 
 class Identity(Protocol):
     """This process, as scripts know it."""

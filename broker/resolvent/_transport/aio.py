@@ -1,4 +1,4 @@
-"""A lone GET, read on the caller's own event loop. That spares an asyncio hit two changes of thread.
+"""A lone command, on the caller's own event loop. That spares an asyncio hit two changes of thread.
 
 It borrows a direct connection that is already open. Whatever is out of the ordinary is left to the sender: a second
 caller at once, TLS, an error, or a reply that is late.
@@ -22,7 +22,7 @@ _REST = 5.0  # after anything has gone wrong
 _WORTH_A_CONNECTION = 10  # reads that would have used it
 
 
-class LoopReads:
+class LoopWire:
     def __init__(self, wires: Wires, free: list[Any]) -> None:
         self._wires = wires
         self._free = free
@@ -35,7 +35,7 @@ class LoopReads:
         self._socket: socket.socket | None = None
         self._reader = Reader()
 
-    async def get(self, command: Command) -> bytes | bool | None:
+    async def ask(self, command: Command) -> Any:
         """The reply, or False if it is for the sender to ask."""
         if now() < self._rests_until or not self._turn.acquire(blocking=False):
             return False

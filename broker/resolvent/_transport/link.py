@@ -6,6 +6,7 @@ two more senders come and go: one for large posts, and one that relieves the fir
 """
 
 import threading
+from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
@@ -18,7 +19,7 @@ from resolvent._base.threads import Clock, guarded, join, now, spawn
 from resolvent._protocol.commands import Command
 from resolvent._protocol.failure import CLOSED, Failure
 from resolvent._protocol.sender import Then
-from resolvent._transport.aio import LoopReads
+from resolvent._transport.aio import LoopWire
 from resolvent._transport.distant import DistantReads
 from resolvent._transport.posts import Post
 from resolvent._transport.server import Server
@@ -45,7 +46,7 @@ class Link:
         self._clock = clock
         self._persistence = persistence
         self._free = [self.wires.new() for _ in range(_DIRECT_CONNECTIONS)]
-        self.on_loop = LoopReads(self.wires, self._free)
+        self.on_loop = LoopWire(self.wires, self._free)
         self._distant = DistantReads(self.wires, self._post)
         self._relief = self.wires.new()
         self._small: _Posts = SimpleQueue()
@@ -122,6 +123,18 @@ class Link:
         """Or until it no longer matters. `delayed` is called if the first try fails."""
         insist = partial(self._insist, commands, then, delayed, now() + self._persistence)
         self.send(commands, insist, direct=direct, prompt=prompt)
+
+    async def send_on_loop(self, command: Command, then: Then) -> None:
+        by_sender = partial(self.send_until_answered, [command], then, prompt=True)
+        try:
+            reply = await self.on_loop.ask(command)
+        except CancelledError:
+            by_sender()
+            raise
+        if reply is False:
+            by_sender()
+        else:
+            then([reply])
 
     def _insist(
         self,

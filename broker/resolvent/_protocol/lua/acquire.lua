@@ -1,18 +1,17 @@
 -- A holder asks for the permit of a run, before its resolver begins. It asks again when it is woken, and as the
 -- heartbeat of a parked run. A worker's attempts are parked without it: they go back to a job that is in no queue.
+-- An heir asks in case its turn comes with the end of its `predecessor`, another local run of its process.
 --
 -- ARGV: an id for a new permit, a worker's token ('' for local attempts), needs (JSON, see helpers/allowances.lua),
 --   the name of their lane, 1 if that is a group's, mark (as in join.lua), the lease while it is parked,
---   1 if it only asks in case its turn has just come,
+--   the predecessor's permit ('' for none), which ends here, and the verdict on its run, as `judge` takes it,
 --   the holder's five terms, the id, data, description and time of such a job ('' if it is no worker's);
 --   then a key and an id for each attempt
 -- Replies: {'admitted', the PERMIT's id, for how long it was parked, the IDS of the attempts that are left}
 --   {'parked'}  {'refused', LIMIT, for how long, WHY}  {'gone'} if none is this holder's any more
 
-local new_id, token, needs, lane, grouped, mark, parked_lease, hopeful = unpack(ARGV, 1, 8)
-local TERMS, job = 9, ARGV[14]
-
-if hopeful == '1' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'parked' then return {'parked'} end
+local new_id, token, needs, lane, grouped, mark, parked_lease, predecessor, verdict = unpack(ARGV, 1, 9)
+local TERMS, job = 10, ARGV[15]
 
 --@include agenda
 --@include allowances
@@ -21,11 +20,14 @@ if hopeful == '1' and redis.pcall('HGET', PERMIT .. new_id, 'state') == 'parked'
 --@include permits
 --@include wanting
 
+-- And has handed its permit over, so that this is an old question which has been overtaken.
+local function has_run(a) return a.permit and not (a.parked or a.queue or permit(a.permit)) end
+
 allow_when_full()
 local members, over, ids, lines, deadline, nested = {}, {}, {}, {}, 0, nil
-for i = 18, #ARGV, 2 do
+for i = 19, #ARGV, 2 do
   local a = load(ARGV[i])
-  if a and a.id == ARGV[i + 1] and a.holder and claim_of(a) == token and not a.abandoned then
+  if a and a.id == ARGV[i + 1] and a.holder and claim_of(a) == token and not (a.abandoned or has_run(a)) then
     local own = a.permit and permit(a.permit)
     local admitted = own and is_running(own) and own.token == token
     if not admitted and (a.early or is_abandoned(a) or now >= a.deadline) then
@@ -40,7 +42,7 @@ end
 local first = members[1]
 local p = first and first.permit and permit(first.permit)
 if first then exec('DEL', party_of(first)) end
-if p and is_running(p) and p.token == token then return {'admitted', p.id, 0, ids} end -- sent twice
+local sent_twice = p and is_running(p) and p.token == token
 
 -- An invitation stands for these very needs; and a parked permit keeps its place.
 local known = p and not is_running(p) and p.lane == lane and p.asked == needs
@@ -80,7 +82,8 @@ local function start()
 end
 
 -- An invitation is taken up, which moves no line unless there is a rate: the common case, quickly.
-if known and p.state == 'invited' and not (over[1] or has_rate(p) or refusal(p)) and invitation_holds() then
+if known and p.state == 'invited' and predecessor == '' and not (over[1] or has_rate(p) or refusal(p))
+    and invitation_holds() then
   note_members()
   local reply = start()
   save_allowances()
@@ -93,14 +96,22 @@ end
 --@include lines
 --@include orders
 
-for _, a in ipairs(over) do -- it never began, so it leaves no mark
-  remove_mark(a)
-  a.parked = a.token
-  if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+local ended = predecessor ~= '' and permit(predecessor)
+if ended then
+  if verdict ~= '' then judge(ended, verdict) end
+  move(ended, nil)
 end
-if not first then return {'gone'} end
 
-if not known then
+-- An heir whose turn has come with that needs no invitation.
+if predecessor ~= '' and known and p.state == 'parked' and not over[1] then
+  note_members()
+  local reply = {'parked'}
+  p.on_its_turn = function() reply = start() end
+  serve_lines()
+  return reply
+end
+
+local function new_permit()
   if p and not is_running(p) then move(p, nil) end
   p = {id = new_id, needs = cjson.decode(needs), lane = lane, arrival = first.fence, deadline = deadline}
   permits[new_id] = p
@@ -108,7 +119,6 @@ if not known then
   if grouped == '1' then note(p, 'grouped', '1') end
   for _, need in ipairs(p.needs) do allowance(need.name).numbers = need.numbers or '' end
 end
-note_members()
 
 local function may_start()
   if p.state == 'parked' then return false end
@@ -125,7 +135,7 @@ local function park_job()
   end
   if p.job and exec('HGET', RQ .. RQ_JOB .. p.job, 'status') == PARKED_JOB then exec('DEL', RQ .. RQ_JOB .. p.job) end
   note(p, 'job', job)
-  write_job(job, first.queue, PARKED_JOB, unpack(ARGV, 15, 17))
+  write_job(job, first.queue, PARKED_JOB, unpack(ARGV, 16, 18))
   exec('HSET', name, 'attempts', #members)
   expire(name, expires)
 end
@@ -150,8 +160,19 @@ local function park()
   return {'parked'}
 end
 
-local limit, lasts, why = refusal(p)
-if limit then move(p, nil) end
-local reply = limit and {'refused', limit, lasts, why} or may_start() and start() or park()
+local function decide()
+  if not known then new_permit() end
+  note_members()
+  local limit, lasts, why = refusal(p)
+  if limit then move(p, nil) end
+  return limit and {'refused', limit, lasts, why} or may_start() and start() or park()
+end
+
+for _, a in ipairs(over) do -- it never began, so it leaves no mark
+  remove_mark(a)
+  a.parked = a.token
+  if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+end
+local reply = not first and {'gone'} or sent_twice and {'admitted', p.id, 0, ids} or decide()
 serve_lines()
 return reply

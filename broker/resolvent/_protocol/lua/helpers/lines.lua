@@ -128,7 +128,7 @@ local function serve_lane(w, lane, turn)
     return insists
   end
   if p.grouped then w.rotates = after(60000) end
-  wake(p, true)
+  if p.on_its_turn then p.on_its_turn() else wake(p, true) end
   local _, arrival = first_in(LANE .. lane)
   if arrival then
     leave_lines(p, lane)
