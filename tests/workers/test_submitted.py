@@ -110,42 +110,71 @@ def test_a_submit_after_an_invalidation_runs_although_the_submitter_has_gone(bac
 
 
 @pytest.mark.parametrize("where", [{}, QUEUED])
-def test_the_next_attempt_has_the_arguments_of_the_later_submit(broker, other, where):
+def test_the_next_attempt_has_the_arguments_of_the_latest_submit(broker, other, where):
     gate = Gate()
     here, there = declare(lambda text: gate() and text, broker, other, key=lambda text: "document", **where)
     with in_process_worker(broker):
         here.at("old").submit()
         gate.entered()
-        there.at("new").invalidate()
-        there.at("new").submit()
+        for text in ("newer", "newer still", "new"):
+            there.at(text).invalidate()
+            there.at(text).submit()
+        kept = len(other._source.engine.flights._by_key.get(there.at("any").key, ()))
         gate.open()
-        assert eventually(there.at("any").peek) == "new"
+        assert (eventually(there.at("any").peek), kept) == ("new", 0 if where else 1)
+
+
+def exiting_submitter(real, *, is_async=False, before=""):
+    """It invalidates, submits and exits. Its grace is short, so that a test can outlast it."""
+    script = f"""
+        import asyncio, logging, sys, threading
+        from resolvent import Broker
+        from resolvent._runtime import source
+
+        source._GRACE = 1
+        logging.basicConfig(stream=sys.stdout)
+        options = dict(ttl=60, name="index", key=lambda text: "document")
+
+        {"async " * is_async}def work(text):
+            return threading.Event().wait() if text == "hangs" else text
+
+        index = Broker().resolver(**options)(work)
+        {before}
+        index.at("new").invalidate()
+        {'asyncio.run(index.at("new").asubmit())' if is_async else 'index.at("new").submit()'}
+    """
+    return real.child(script)
+
+
+def old_attempt(real, **options):
+    gate = Gate()
+    (here,) = declare(lambda text: gate() and text, real.broker(), name="index", key=lambda text: "document", **options)
+    here.at("old").submit()
+    gate.entered()
+    return gate, here.at("any")
 
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(real, is_async):
-    gate = Gate()
-    (here,) = declare(lambda text: gate() and text, real.broker(), name="index", key=lambda text: "document")
-    here.at("old").submit()
-    gate.entered()
-    script = f"""
-        import asyncio
-        from resolvent import Broker
-
-        @(broker := Broker()).resolver(ttl=60, name="index", key=lambda text: "document")
-        {"async " * is_async}def index(text):
-            return text
-
-        index.at("new").invalidate()
-        {'asyncio.run(index.at("new").asubmit())' if is_async else 'index.at("new").submit()'}
-        print("exiting", flush=True)
-    """
-    child = real.child(script)
-    assert child.line() == "exiting"
+    gate, key = old_attempt(real)
+    child = exiting_submitter(real, is_async=is_async)
+    assert key.key in child.line()
     with pytest.raises(subprocess.TimeoutExpired):
-        child.process.wait(0.5)
+        child.process.wait(2)
     gate.open()
-    assert (child.process.wait(PATIENCE), here.at("any").peek()) == (0, "new")
+    assert (child.process.wait(PATIENCE), key.peek()) == (0, "new")
+
+
+def test_a_submitter_that_exits_does_not_wait_for_an_overrun(real):
+    gate, key = old_attempt(real, timeout=0.5)
+    assert (exiting_submitter(real).process.wait(PATIENCE), key.status().state) == (0, "overrun")
+    gate.open()
+
+
+@pytest.mark.parametrize("resolver", ["index", "Broker().resolver(**options)(work)"])
+def test_a_submitter_that_exits_gives_an_old_attempt_of_its_own_only_the_grace(real, resolver):
+    child = exiting_submitter(real, before=f"(old := {resolver}).at('hangs').submit()")
+    assert child.process.wait(PATIENCE) == 0
 
 
 def test_a_close_on_the_submitters_own_loop_waits_for_a_plain_resolver_too(broker, other):

@@ -21,6 +21,7 @@ from resolvent._holding.threads import Threads
 from resolvent._model import messages
 from resolvent._model.request import Request
 from resolvent._model.settings import Settings
+from resolvent._model.submitter import Submitter
 from resolvent._protocol.commands import Command, Commands, Terms
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.outcomes import Kind, Outcome
@@ -40,7 +41,7 @@ class OutcomeSink(Protocol):
         self, outcomes: Iterable[Outcome], *, current_at: float = ..., then: Callable[[], object] | None = None
     ) -> None: ...
     def recheck(self, keys: Iterable[str]) -> None: ...
-    def submitters(self) -> list[asyncio.AbstractEventLoop | None]: ...
+    def submitters(self) -> list[Submitter]: ...
     def awaits(self, key: str) -> bool: ...
     def resubmit(self, request: Request, context: Context, loop: asyncio.AbstractEventLoop | None) -> None: ...
 
@@ -423,7 +424,7 @@ class Holder:
 
         def has_work() -> bool:
             with self.waiters.lock:  # under which a submit becomes a run
-                return is_running() or any(goes_on(loop) for loop in self.waiters.submitters())
+                return is_running() or any(goes_on(each.loop) for each in self.waiters.submitters())
 
         self._draining = True
         self._wait_while(has_work, grace)

@@ -3,12 +3,17 @@
 import atexit
 import os
 import threading
+import time
 import weakref
 
+from resolvent._base.threads import log, now
+from resolvent._model import messages
 from resolvent._model.scope import scope
 from resolvent._model.settings import Settings
 from resolvent._runtime.engine import Engine
 from resolvent._transport.server import Server
+
+_GRACE = 5.0
 
 
 class EngineSource:
@@ -41,7 +46,7 @@ class EngineSource:
 
     def configure(self, server: Server) -> None:
         if not self._override:
-            self.close(grace=5)
+            self.close(_GRACE)
         self._configured = server
 
     def override(self, server: Server | None) -> Server | None:
@@ -58,8 +63,26 @@ _inherited: list[Engine] = []  # kept, so that no finalizer acts on what the par
 
 @atexit.register
 def _close_all() -> None:
-    for engine in list(_engines):
-        engine.close(5)
+    engines = list(_engines)
+    for key in _submits_held_up(engines):
+        log.warning(messages.EXIT_WAITS, key)
+    while _submits_held_up(engines):
+        time.sleep(0.05)
+    for engine in engines:
+        engine.close(_GRACE)
+
+
+def _submits_held_up(engines: list[Engine]) -> list[str]:
+    """By another process, so that they have had none of their grace yet. No overrun is waited for."""
+    keys = []
+    for engine in engines:
+        with engine.flights.lock:
+            submitters = engine.flights.submitters()
+        for key, loop, behind, deadline in submitters:
+            runs_here = any(each.holder.holds(behind) for each in engines)
+            if now() < deadline and not runs_here and (loop is None or loop.is_running()):
+                keys.append(key)
+    return keys
 
 
 def _start_afresh() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from resolvent._base.drive import Port
 from resolvent._model.request import Request
+from resolvent._model.submitter import Submitter
 from resolvent._protocol.failure import CLOSED, Failure
 from resolvent._protocol.outcomes import Outcome
 from resolvent._protocol.replies import Started
@@ -39,12 +40,10 @@ class Flights:
     def awaits(self, key: str) -> bool:
         return any(flight.calls for flight in list(self._by_key.get(key, ())))
 
-    def submitters(self) -> list[asyncio.AbstractEventLoop | None]:
-        """For each submit that only this process can still start, the open loop that it needs. Hold the lock."""
-        calls = (call for flights in self._by_key.values() for flight in flights for call in flight.calls)
-        detached = [call for call in calls if call.phase is DETACHED and not self._runs.closed]
-        loops = [call.port.loop if call.request.spec.is_async else None for call in detached]
-        return [None if loop and loop.is_closed() else loop for loop in loops]
+    def submitters(self) -> list[Submitter]:
+        """The submits that only this process can still start. Hold the lock."""
+        flights = (flight for flights in self._by_key.values() for flight in flights)
+        return [_submitter(flight) for flight in flights if _is_detached(flight) and not self._runs.closed]
 
     # Entry points
 
@@ -119,6 +118,8 @@ class Flights:
                     flight.read = None
                     flight.heard.clear()
                     self._advance(turn, flight)
+                    if _is_detached(flight):
+                        self._keep_latest_submit(turn, flight.key)
                 elif isinstance(reply, Started) and not self._runs.holds(read.attempt_id):
                     turn.take_back(flight.key, read.attempt_id)  # started by the second copy of a salvaged join
 
@@ -199,6 +200,12 @@ class Flights:
     def fall_back(self, turn: Effects, call: Call) -> None:
         self._timers.at(turn.now + _FALLBACK_LIMIT, partial(self._give_up, call))
         self._enter(turn, call, missed=True)
+
+    def _keep_latest_submit(self, turn: Effects, key: str) -> None:
+        """The next attempt gets its arguments, as it would an order's."""
+        for flight in sorted(filter(_is_detached, self._by_key[key]), key=lambda each: each.first.began)[:-1]:
+            rules.settle(turn, flight, flight.first)
+            self._advance(turn, flight)
 
     def _flight_of(self, call: Call) -> Flight | None:
         flight: Flight | None = call.flight
@@ -284,3 +291,19 @@ class Flights:
 def _shared_name(call: Call) -> str:
     """Calls share their reads only with those that would ask the same."""
     return call.request.key if call.can_start else f"{call.request.key}\n{call.reading.resumes if call.reading else ''}"
+
+
+def _is_detached(flight: Flight) -> bool:
+    """A submit has its flight to itself."""
+    return flight.first.phase is DETACHED
+
+
+def _submitter(flight: Flight) -> Submitter:
+    call, attempt = flight.first, flight.attempt
+    loop = call.port.loop if call.request.spec.is_async else None
+    return Submitter(
+        flight.key,
+        None if loop and loop.is_closed() else loop,
+        attempt.view.id if attempt else "",
+        attempt.deadline if attempt else inf,
+    )
