@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from resolvent import LimitPausedError, testing
+from resolvent import LimitPausedError, current_attempt, testing
 from resolvent._holding import lanes
 from resolvent._holding.admission import Admission
 from resolvent._protocol.commands import Predecessor
@@ -171,7 +171,7 @@ def test_an_old_question_does_not_park_a_run_that_has_handed_its_permit_over(rea
     calls.append(background(f, 1))
     parked(broker, 1)
     (run,) = [run for run in broker._source.engine.holder.runs() if run.permit]
-    handing_over = admission.succession(run, "")
+    handing_over = eventually(lambda: admission.succession(run, ""))
     assert real.redis.execute_command(*handing_over.command)[0] == b"admitted"
     assert real.redis.execute_command(*questions[0]) == [b"gone"]
     assert (broker.limit("l").status().parked, len(real.keys({"m"}))) == (0, 2)
@@ -240,3 +240,50 @@ def test_a_fault_as_a_task_hands_over_costs_neither_its_value_nor_its_heir(on_lo
     _, call = first_of_two(on_loop)
     assert call.result(PATIENCE) == [0, 1]
     assert on_loop.limit("l").status().in_use == 0
+
+
+def test_a_report_may_overtake_its_hand_over(real):
+    broker, gate = real.broker(), Gate()
+    (f,) = limited(lambda n: (gate(), n)[1], broker)
+    f.at(0).submit()
+    gate.entered()
+    heir = background(f, 1)
+    parked(broker, 1)
+    holder = broker._source.engine.holder
+    (run,) = [run for run in holder.runs() if run.permit]
+    held_back = eventually(lambda: holder.admission.succession(run, ""))
+    f.at(0).invalidate()
+    f.at(0).submit()
+    gate.open()
+    eventually(lambda: run not in holder.runs())
+    held_back.then([real.redis.execute_command(*held_back.command)])
+    assert (heir.result(PATIENCE), eventually(lambda: f.at(0).peek(None) == 0)) == (1, True)
+
+
+def test_a_task_has_ended_while_it_hands_over(on_loop, monkeypatch):
+    exchange, active = aio.LoopWire._exchange, []
+
+    def noting(*args):
+        active.append(current_attempt()._run.active)
+        return exchange(*args)
+
+    monkeypatch.setattr(aio.LoopWire, "_exchange", noting)
+    assert (first_of_two(on_loop)[1].result(PATIENCE), active) == ([0, 1], [False])
+
+
+def test_a_lost_holders_failure_does_not_trip_the_breaker(real):
+    broker, gate = real.broker(), Gate()
+    (f,) = limited(lambda n: gate() and n, broker, numbers={"concurrency": 1, "trip_after": 1})
+    f.at(0).submit()
+    gate.entered()
+    heir = background(f, 1)
+    parked(broker, 1)
+    holder = broker._source.engine.holder
+    (run,) = [run for run in holder.runs() if run.permit]
+    handing_over = eventually(lambda: holder.admission.succession(run, '{"failed": {"l": true}, "pause": 0}'))
+    with real.redis.pipeline() as pipeline:
+        _, _, *arguments = holder.commands.release(*run.attempt, force=True)
+        pipeline.eval(SOURCES["release"], *arguments).execute_command(*handing_over.command)
+        handing_over.then(pipeline.execute()[1:])
+    gate.open()
+    assert heir.result(PATIENCE) == 1

@@ -10,6 +10,7 @@ import rq
 
 from resolvent import AttemptInterruptedError, AttemptLostError, Broker, ResolventError, current_attempt
 from resolvent._host.app import App
+from resolvent._waiting import flights
 from resolvent.testing import advance, fake_broker, in_process_worker
 from tests.support import PATIENCE, Gate, background, declare, eventually, in_state
 from tests.workers import app
@@ -124,12 +125,12 @@ def test_the_next_attempt_has_the_arguments_of_the_latest_submit(broker, other, 
         assert (eventually(there.at("any").peek), kept) == ("new", 0 if where else 1)
 
 
-def exiting_submitter(real, *, is_async=False, before=""):
+def exiting_submitter(real, *, is_async=False, before="", after=""):
     """It invalidates, submits and exits. Its grace is short, so that a test can outlast it."""
     script = f"""
         import asyncio, logging, sys, threading
         from resolvent import Broker
-        from resolvent._runtime import source
+        from resolvent._runtime import leaving, source
 
         source._GRACE = 1
         logging.basicConfig(stream=sys.stdout)
@@ -138,10 +139,11 @@ def exiting_submitter(real, *, is_async=False, before=""):
         {"async " * is_async}def work(text):
             return threading.Event().wait() if text == "hangs" else text
 
-        index = Broker().resolver(**options)(work)
+        index = (broker := Broker()).resolver(**options)(work)
         {before}
         index.at("new").invalidate()
         {'asyncio.run(index.at("new").asubmit())' if is_async else 'index.at("new").submit()'}
+        {after}
     """
     return real.child(script)
 
@@ -154,10 +156,14 @@ def old_attempt(real, **options):
     return gate, here.at("any")
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(real, is_async):
+@pytest.mark.parametrize(
+    "how",
+    [{}, {"is_async": True}, {"after": "with broker: pass"}, {"after": "asyncio.run(broker.__aexit__(None))"}],
+    ids=["plain", "async", "with", "async with"],
+)
+def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(real, how):
     gate, key = old_attempt(real)
-    child = exiting_submitter(real, is_async=is_async)
+    child = exiting_submitter(real, **how)
     assert key.key in child.line()
     with pytest.raises(subprocess.TimeoutExpired):
         child.process.wait(2)
@@ -165,10 +171,59 @@ def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(re
     assert (child.process.wait(PATIENCE), key.peek()) == (0, "new")
 
 
-def test_a_submitter_that_exits_does_not_wait_for_an_overrun(real):
-    gate, key = old_attempt(real, timeout=0.5)
-    assert (exiting_submitter(real).process.wait(PATIENCE), key.status().state) == (0, "overrun")
+@pytest.mark.parametrize(("timeout", "patience", "state"), [(0.5, 3600, "overrun"), (None, 0.5, "running")])
+def test_a_submitter_that_exits_does_not_wait_for_good(real, timeout, patience, state):
+    gate, key = old_attempt(real, timeout=timeout)
+    child = exiting_submitter(real, before=f"leaving._PATIENCE = {patience}")
+    assert (child.process.wait(PATIENCE), key.status().state) == (0, state)
     gate.open()
+
+
+def test_an_earlier_submitter_leaves_the_next_attempt_to_the_latest_however_slow_that_is(backend, broker, other):
+    gate, latest = Gate(), backend.broker()
+    here, *submitters = declare(lambda text: gate() and text, broker, other, latest, key=lambda text: "document")
+    here.at("old").submit()
+    gate.entered()
+    for submitter, text in zip(submitters, ["newer", "new"], strict=True):
+        submitter.at(text).invalidate()
+        submitter.at(text).submit()
+    with latest._source.engine.flights.lock:
+        gate.open()
+        eventually(lambda: not other._source.engine.flights.awaits(here.at("any").key))
+    assert (eventually(here.at("any").peek), gate.runs) == ("new", 2)
+
+
+@pytest.mark.parametrize("where", [{}, {"key": lambda: 1}, {"queue": "q"}], ids=["local", "key", "queued"])
+def test_the_next_attempt_has_the_timeout_of_the_submit(broker, other, where):
+    gate = Gate()
+    here, there = declare(lambda: gate() and current_attempt().remaining, broker, other, timeout=100, **where)
+    with in_process_worker(broker):
+        here.at().submit()
+        gate.entered()
+        there.at().invalidate()
+        there.with_options(timeout=3600).at().submit()
+        gate.open()
+        assert eventually(here.at().peek) > 100
+
+
+def test_the_next_attempt_outlives_a_loop_that_was_only_there_for_the_old_one(broker, other, monkeypatch):
+    monkeypatch.setattr(flights, "_LOOP_ENDS", 3600)
+    gate = Gate()
+
+    async def work():
+        return await asyncio.to_thread(gate)
+
+    here, there = declare(work, broker, other)
+    old = background(asyncio.run, here.at().aget())
+    gate.entered()
+    there.at().invalidate()
+    there.at().submit()
+    gate.open()
+    assert old.result(PATIENCE) == 1
+    (flight,) = (waiting := broker._source.engine.flights)._by_key[here.at().key]
+    flight.check_at = 0
+    waiting._on_timer(flight)
+    assert eventually(here.at().peek) == 2
 
 
 @pytest.mark.parametrize("resolver", ["index", "Broker().resolver(**options)(work)"])

@@ -344,14 +344,22 @@ class Broker:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object = None, *_: object) -> None:
+        try:
+            if not failure:
+                self._source.await_submits()
+        finally:
+            self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, failure: object = None, *_: object) -> None:
+        try:
+            if not failure:
+                await asyncio.to_thread(self._source.await_submits)
+        finally:
+            await self.aclose()
 
 
 class _BatchDecorator(Protocol):

@@ -199,27 +199,42 @@ class Holder:
             warn()
 
     def report(self, run: Run, result: Result, *, direct: bool = False) -> None:
-        """The resolver has ended. Only the first report of a run counts."""
-        if self.forked:
+        """The resolver has ended."""
+        if ended := self._end(run, result):
+            self._send_report(run, ended, direct=direct)
+
+    async def areport(self, run: Run, result: Result) -> None:
+        """From the run's own task. Its heir gets a head start, and no change of thread."""
+        if not (ended := self._end(run, result)):
             return
+        can_wait = run.permit and self.sender.is_near and not run.used_outbox and run.deadline > now() + 2 * _HEAD_START
+        if not (succession := can_wait and self.admission.succession(run, verdict_on(run, ended))):
+            self._send_report(run, ended, direct=False)
+            return
+        unsent = iter([ended])
+
+        def send_once() -> None:
+            for each in unsent:
+                self._send_report(run, each, direct=False)
+
+        timer = self.clock.at(now() + _HEAD_START, send_once)
+        with suppress(asyncio.CancelledError):  # too late, as the resolver has ended
+            await self.sender.send_on_loop(*succession)
+            await asyncio.sleep(0)
+        send_once()
+        timer.cancel()
+
+    def _end(self, run: Run, result: Result) -> Result | None:
+        """Only the first result of a run counts. Returns the one to report."""
+        if self.forked:
+            return None
         if self.closed and run.interruption and result.kind == "error":  # of the closing, not of the resolver
             result = run.unfinished()
         with self._lock:
             if run.result is not None:
-                return
+                return None
             run.result = result
-        self._send_report(run, result, direct=direct)
-
-    async def areport(self, run: Run, result: Result) -> None:
-        """From the run's own task. Its heir gets a head start, and no change of thread."""
-        at_once = run.permit and self.sender.is_near and not (run.used_outbox or run.result or self.forked)
-        if at_once and (succession := self.admission.succession(run, verdict_on(run, result))):
-            timer = self.clock.at(now() + _HEAD_START, partial(self.report, run, result))
-            with suppress(asyncio.CancelledError):  # too late, as the resolver has ended
-                await self.sender.send_on_loop(*succession)
-                await asyncio.sleep(0)
-            timer.cancel()
-        self.report(run, result)
+        return result
 
     def salvage(self, run: Run) -> None:
         """The thread that started this run has left it at an unknown point. Each step is safe to take twice."""
@@ -237,8 +252,8 @@ class Holder:
 
         def send(commands: Sequence[Command], then: Then, *, for_heir: bool = False) -> None:
             may_block = direct and threading.get_ident() == thread  # a later step may be a sender's
-            if for_heir and thread == threading.main_thread().ident:  # where Ctrl-C could strand it
-                may_block = False
+            if for_heir:  # which Ctrl-C could strand, and a report should not wait long for
+                may_block = may_block and self.sender.is_near and thread != threading.main_thread().ident
             prompt = for_heir or bool(run.permit and run.ends_its_permit)
             self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block, prompt=prompt)
 

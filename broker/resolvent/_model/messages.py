@@ -21,7 +21,7 @@ from resolvent._protocol.outcomes import Outcome
 from resolvent._protocol.replies import Refused
 
 UNADMITTED = "Resolving %s has passed its deadline before its limits gave it a permit"
-EXIT_WAITS = "This process exits only once it has started %s, which it submitted while an invalidated attempt ran"
+EXIT_WAITS = "The exit waits for an invalidated attempt of %s, since only this process can start the next"
 UNCLAIMED = "Resolving %s has passed its deadline before any worker claimed it"
 
 

@@ -114,7 +114,7 @@ class Commands:
         shape: bytes = b"",
         offers_job: bool = False,
         discard: bytes = b"",
-        retries: int | Literal["own"] | None = None,
+        retries: int | str | None = None,
         refusal: bytes = b"",
         label: str = "",
         wanting: Wanting | None = None,

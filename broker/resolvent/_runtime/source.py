@@ -3,14 +3,12 @@
 import atexit
 import os
 import threading
-import time
 import weakref
 
-from resolvent._base.threads import log, now
-from resolvent._model import messages
 from resolvent._model.scope import scope
 from resolvent._model.settings import Settings
 from resolvent._runtime.engine import Engine
+from resolvent._runtime.leaving import await_submits
 from resolvent._transport.server import Server
 
 _GRACE = 5.0
@@ -44,6 +42,10 @@ class EngineSource:
                 if self.engine is engine:
                     self.engine = None
 
+    def await_submits(self) -> None:
+        if engine := self.engine:
+            await_submits([engine], list(_engines))
+
     def configure(self, server: Server) -> None:
         if not self._override:
             self.close(_GRACE)
@@ -63,26 +65,9 @@ _inherited: list[Engine] = []  # kept, so that no finalizer acts on what the par
 
 @atexit.register
 def _close_all() -> None:
-    engines = list(_engines)
-    for key in _submits_held_up(engines):
-        log.warning(messages.EXIT_WAITS, key)
-    while _submits_held_up(engines):
-        time.sleep(0.05)
+    await_submits(engines := list(_engines), engines)
     for engine in engines:
         engine.close(_GRACE)
-
-
-def _submits_held_up(engines: list[Engine]) -> list[str]:
-    """By another process, so that they have had none of their grace yet. No overrun is waited for."""
-    keys = []
-    for engine in engines:
-        with engine.flights.lock:
-            submitters = engine.flights.submitters()
-        for key, loop, behind, deadline in submitters:
-            runs_here = any(each.holder.holds(behind) for each in engines)
-            if now() < deadline and not runs_here and (loop is None or loop.is_running()):
-                keys.append(key)
-    return keys
 
 
 def _start_afresh() -> None:

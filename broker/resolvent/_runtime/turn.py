@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import copy_context
 from functools import partial
 from math import inf
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from resolvent._base.drive import Port
 from resolvent._base.durations import NEVER, milliseconds
@@ -17,7 +17,6 @@ from resolvent._holding.holder import Holder
 from resolvent._holding.run import Held, Run
 from resolvent._model.events import EventKind, Hooks
 from resolvent._model.scope import Parent
-from resolvent._model.spec import Spec
 from resolvent._protocol.commands import Command, Commands, Nesting, Wanting
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.outcomes import Outcome
@@ -30,7 +29,7 @@ from resolvent._transport.identity import ProcessIdentity
 from resolvent._transport.link import Link
 from resolvent._transport.server import Server
 from resolvent._waiting import rules
-from resolvent._waiting.call import SUBMIT, Call, Value
+from resolvent._waiting.call import DETACHED, SUBMIT, Call, Value
 from resolvent._waiting.flight import RUNS_HERE, Flight, Read
 from resolvent._waiting.flights import Flights
 
@@ -272,7 +271,7 @@ class Turn:
             shape=shape,
             offers_job=bool(queued and not spec.size),
             discard=flight.discard,
-            retries=_retries(spec) if call.intent is SUBMIT and starts else None,
+            retries=_retries(call) if call.intent is SUBMIT and starts else None,
             refusal=call.refusal,
             label=call.request.label() if spec.label and mode != "look" else "",
             wanting=self._wanting(flight) if flight.waiter else None,
@@ -334,9 +333,11 @@ def _replied(flights: Flights, reads: list[Read], replies: list[Any]) -> None:
     flights.replied(reads, replies)
 
 
-def _retries(spec: Spec) -> int | Literal["own"]:
+def _retries(submit: Call) -> int | str:
     """With key= and no queue, another holder's arguments may differ from the submitter's."""
-    return (RETRIES if spec.idempotent else 0) if spec.queue else "own" if spec.has_key else 0
+    if (spec := submit.request.spec).queue:
+        return RETRIES if spec.idempotent else 0
+    return ("own" if spec.has_key else "0") + " again" * (submit.phase is DETACHED)
 
 
 def _batches(rows: Sequence[_Started]) -> Iterator[list[_Started]]:

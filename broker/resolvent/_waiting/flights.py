@@ -21,6 +21,7 @@ from resolvent._waiting.effects import Effects, LocalRuns, Timers
 from resolvent._waiting.flight import ELSEWHERE, QUEUED_HERE, RUNS_HERE, Flight, Read
 
 _FALLBACK_LIMIT = 5 * rules.SLACK  # for Redis to say whether there is a last good value
+_LOOP_ENDS = 0.25  # by when asyncio.run has closed a loop that was only there for the last attempt
 
 
 class Flights:
@@ -163,10 +164,11 @@ class Flights:
                         self._advance(turn, flight)
 
     def resubmit(self, request: Request, context: Context, loop: asyncio.AbstractEventLoop | None) -> None:
-        """On behalf of a submitter that has gone."""
+        """On behalf of a submitter that has gone. If `loop` closes, the attempt gets the broker's."""
         call = context.run(Call, request, SUBMIT, Port(lambda _: None, loop))
         call.move(DETACHED)
-        self.begin([call], missed=True)
+        with self._turn() as turn:
+            self._enter(turn, call, missed=True, read_at=turn.now + _LOOP_ENDS if loop else inf)
 
     def close(self, abandoned: Iterable[Outcome]) -> None:
         """Call once the holder is closed."""
@@ -211,12 +213,12 @@ class Flights:
         flight: Flight | None = call.flight
         return flight if flight and call in flight.calls else None
 
-    def _enter(self, turn: Effects, call: Call, *, missed: bool) -> None:
+    def _enter(self, turn: Effects, call: Call, *, missed: bool, read_at: float = inf) -> None:
         shares = call.intent is GET and call.phase is ACTIVE and call.dependency is None
         name = _shared_name(call) if shares else ""
         if (flight := self.shared.get(name)) is None:
             flight = Flight(call, shared=name)
-            flight.missed = missed
+            flight.missed, flight.check_at = missed, read_at
             self._by_key.setdefault(flight.key, {})[flight] = None
             if name:
                 self.shared[name] = flight

@@ -98,7 +98,7 @@ end
 
 local ended = predecessor ~= '' and permit(predecessor)
 if ended then
-  if verdict ~= '' then judge(ended, verdict) end
+  if verdict ~= '' and first_member(ended) then judge(ended, verdict) end
   move(ended, nil)
 end
 

@@ -8,7 +8,7 @@
 --   keeps_mark    1 if the mark of once=True stays; -1 if the resolver never began, so that not even a cancel keeps it
 -- and, where any of them applies:
 --   chunks    how many its generator yielded
---   verdict   for its limits, as `judge` takes it
+--   verdict   for its limits, as `judge` takes it. With none, its permit may be left to a hand-over that is on its way.
 --   edges     how many keys and tags it has used. A failover may have kept the attempt and lost some of those.
 -- Replies: {'stored', NOW, until when it is FRESH} in the common case, or {'finished', OUTCOME};
 --   for a holder that has been declared lost, or sent twice, what check.lua replies
@@ -109,7 +109,7 @@ if not permit_id then return reply end
 
 local p = permit(permit_id)
 if p then
-  if verdict ~= '' and p.token == claim_of(a) then judge(p, verdict) end
+  if (verdict or '') ~= '' and p.token == claim_of(a) then judge(p, verdict) end
   review(p)
 end
 serve_lines()

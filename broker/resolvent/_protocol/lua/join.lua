@@ -9,7 +9,8 @@
 --             The job is only an offer, which spares the common miss a script. With no data, there is none.
 -- and, where any of them applies:
 --   discard   the first bytes of a record that the caller found corrupt
---   retries   of a submit's order, or 'own' if only the submitter can run it; '' for any other call
+--   retries   of a submit's order, or 'own' if only the submitter can run it; '' for any other call.
+--             ' again' follows where the submit has waited for an invalidated attempt to end
 --   refusal   the error with which a worker of release 0.1.0 has refused this call
 --   label     of a new attempt
 --   wanting   "TOKEN STAYS GRACE" from a waiter whose resolver is cancelled when abandoned; see check.lua
@@ -98,6 +99,14 @@ if record and mode ~= 'refresh' and (not resumed or resumed == origin) then
 end
 if mode == 'look' then return {'miss'} end
 
+-- The latest submit decides what the next attempt is, whichever process starts it.
+local is_own = find(retries, '^own')
+if find(retries, 'again$') then
+  local by, its_timeout = unpack(exec('HMGET', ORDER .. key, 'by', 'timeout'))
+  if is_own and by and by ~= inbox then return {'miss'} end
+  timeout = whole(its_timeout) and its_timeout or timeout
+end
+
 local a = current(key)
 if resumed then -- not from a stored value, so only while the attempt is the key's latest and was not invalidated
   if not is_latest(key, resumed) or a and a.id ~= resumed then return {'miss'} end
@@ -132,9 +141,9 @@ end
 -- Otherwise that is the submitter's own affair, and the order only sees to a failure being recorded if it has gone.
 local facts = ''
 if a and retries ~= '' then
-  if queue ~= '' or not a.invalid or retries ~= 'own' and a.known and not a.queue then facts = 'ordered' end
+  if queue ~= '' or not a.invalid or not is_own and a.known and not a.queue then facts = 'ordered' end
   place_order(a, 'retries', whole(retries) or 0, 'queue', queue, 'call', call, 'shape', shape, 'mark', mark,
-    'timeout', timeout, 'label', label, 'own', facts == '' and '1' or '')
+    'timeout', timeout, 'label', label, 'own', facts == '' and '1' or '', 'by', inbox)
 end
 if a and a.grace and not waiter then -- submitted, or joined by one that will not say when it leaves
   exec('DEL', WANTED .. a.id)
