@@ -62,7 +62,9 @@ def test_a_value_that_takes_longer_to_send_than_the_timeout_and_the_lease_is_sen
     call = background(resolver.at().get)
     assert throttle.throttling.wait(PATIENCE)
     assert (asyncio.run(small.at(1).aget()), call.done()) == (1, False)
-    eventually(lambda: (status := resolver.at().status()).state == "resolved" or not status.attempt)
+    # A look would declare a silent holder lost. One may come just as Redis copies the value, for seconds if it is busy.
+    (judge,) = declare(big, real.broker(f"{throttle.url}?socket_timeout={PATIENCE}"))
+    eventually(lambda: (status := judge.at().status()).state == "resolved" or not status.attempt)
     assert (len(call.result(PATIENCE)), resolver.at().status().state) == (24 * MIB, "resolved")
     assert real.redis.info("stats")["total_net_input_bytes"] - before < 36 * MIB
 
