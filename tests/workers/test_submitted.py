@@ -158,7 +158,7 @@ def old_attempt(real, **options):
 
 @pytest.mark.parametrize(
     "how",
-    [{}, {"is_async": True}, {"after": "with broker: pass"}, {"after": "asyncio.run(broker.__aexit__(None))"}],
+    [{}, {"is_async": True}, {"after": "with broker: sys.exit()"}, {"after": "asyncio.run(broker.__aexit__(None))"}],
     ids=["plain", "async", "with", "async with"],
 )
 def test_a_submitter_that_exits_first_runs_what_only_it_has_the_arguments_for(real, how):
@@ -191,6 +191,54 @@ def test_an_earlier_submitter_leaves_the_next_attempt_to_the_latest_however_slow
         gate.open()
         eventually(lambda: not other._source.engine.flights.awaits(here.at("any").key))
     assert (eventually(here.at("any").peek), gate.runs) == ("new", 2)
+
+
+@pytest.mark.parametrize("end", ["cancel", "failure"])
+def test_a_submitter_that_comes_late_does_not_run_what_has_ended_meanwhile(broker, other, end):
+    gate = Gate()
+    here, there = declare(lambda text: gate() and text.upper(), broker, other, key=lambda text: "document")
+    here.at("old").submit()
+    gate.entered()
+    there.at("newer").invalidate()
+    there.at("newer").submit()
+    key, waiting = here.at(None), other._source.engine.flights
+    with waiting.lock:
+        gate.open()
+        in_state(key, "absent")
+        key.cancel() if end == "cancel" else key.submit()
+        failure = failure_of(key)
+    eventually(lambda: not waiting.awaits(key.key))
+    assert (key.status().state, key.status().last_failure.type_name) == ("absent", failure.type_name)
+
+
+def test_an_order_that_waits_for_a_long_attempt_of_the_release_still_gives_its_submitter_time(real):
+    gate, key = old_attempt(real)
+    key.invalidate(), key.submit()
+    order = f"resolvent:{{default}}:s:{key.key}"
+    real.redis.hset(order, "since", 1)
+    key.status()
+    assert int(real.redis.hget(order, "since")) / 1000 > real.redis.time()[0] - PATIENCE
+    gate.open()
+
+
+def test_a_with_block_does_not_wait_on_the_loop_that_the_submit_needs(broker, other, caplog):
+    gate = Gate()
+
+    async def work(text):
+        return await asyncio.to_thread(gate)
+
+    here, there = declare(work, broker, other, key=lambda text: "document")
+    here.at("old").submit()
+    gate.entered()
+
+    async def main():
+        with other:
+            await there.at("new").ainvalidate()
+            await there.at("new").asubmit()
+
+    asyncio.run(main())
+    gate.open()
+    assert "The exit waits" not in caplog.text
 
 
 @pytest.mark.parametrize("where", [{}, {"key": lambda: 1}, {"queue": "q"}], ids=["local", "key", "queued"])

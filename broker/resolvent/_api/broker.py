@@ -34,6 +34,8 @@ Item = TypeVar("Item")
 EventHook = TypeVar("EventHook", bound=Callable[[Event], object])
 ProcessHook = TypeVar("ProcessHook", bound=Callable[[], object])
 
+_HURRIED = (KeyboardInterrupt, asyncio.CancelledError)  # ways to leave a `with` block
+
 
 class Broker:
     """Coordinates resolvers through one Redis server. It connects on first use, and again after `close` or a fork.
@@ -346,7 +348,7 @@ class Broker:
 
     def __exit__(self, failure: object = None, *_: object) -> None:
         try:
-            if not failure:
+            if failure not in _HURRIED:
                 self._source.await_submits()
         finally:
             self.close()
@@ -356,7 +358,7 @@ class Broker:
 
     async def __aexit__(self, failure: object = None, *_: object) -> None:
         try:
-            if not failure:
+            if failure not in _HURRIED:
                 await asyncio.to_thread(self._source.await_submits)
         finally:
             await self.aclose()

@@ -65,9 +65,12 @@ _inherited: list[Engine] = []  # kept, so that no finalizer acts on what the par
 
 @atexit.register
 def _close_all() -> None:
-    await_submits(engines := list(_engines), engines)
-    for engine in engines:
-        engine.close(_GRACE)
+    engines = list(_engines)
+    try:
+        await_submits(engines, engines)
+    finally:
+        for engine in engines:
+            engine.close(_GRACE)
 
 
 def _start_afresh() -> None:

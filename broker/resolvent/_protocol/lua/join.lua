@@ -99,12 +99,13 @@ if record and mode ~= 'refresh' and (not resumed or resumed == origin) then
 end
 if mode == 'look' then return {'miss'} end
 
--- The latest submit decides what the next attempt is, whichever process starts it.
+-- The latest submit decides what the next attempt is, whichever process starts it. With its order gone, it has
+-- been served, cancelled or given up.
 local is_own = find(retries, '^own')
 if find(retries, 'again$') then
   local by, its_timeout = unpack(exec('HMGET', ORDER .. key, 'by', 'timeout'))
-  if is_own and by and by ~= inbox then return {'miss'} end
-  timeout = whole(its_timeout) and its_timeout or timeout
+  if not whole(its_timeout) or is_own and by ~= inbox then return {'miss'} end
+  timeout = its_timeout
 end
 
 local a = current(key)

@@ -84,6 +84,8 @@ local function tend(key, no_later)
       a.is_new = true
     end
     exec('HSET', ORDER .. key, 'id', a and not a.invalid and a.id or '')
+  elseif id == '' and queue == '' then -- a holder of release 0.1.0 will not say when HOLDERS_TURN begins
+    exec('HSET', ORDER .. key, 'since', int(now))
   end
   look_again(key, a, no_later)
   return a
