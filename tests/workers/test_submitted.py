@@ -221,24 +221,15 @@ def test_an_order_that_waits_for_a_long_attempt_of_the_release_still_gives_its_s
     gate.open()
 
 
-def test_a_with_block_does_not_wait_on_the_loop_that_the_submit_needs(broker, other, caplog):
-    gate = Gate()
-
-    async def work(text):
-        return await asyncio.to_thread(gate)
-
-    here, there = declare(work, broker, other, key=lambda text: "document")
-    here.at("old").submit()
-    gate.entered()
-
-    async def main():
-        with other:
-            await there.at("new").ainvalidate()
-            await there.at("new").asubmit()
-
-    asyncio.run(main())
+def test_a_with_block_does_not_wait_on_the_loop_that_the_submit_needs(real):
+    gate, _ = old_attempt(real)
+    main = """async def main():
+            with broker:
+                await index.at("newest").asubmit()
+        asyncio.run(main())"""
+    child = exiting_submitter(real, is_async=True, after=main)
+    assert (child.process.wait(PATIENCE), child.line()) == (0, "")
     gate.open()
-    assert "The exit waits" not in caplog.text
 
 
 @pytest.mark.parametrize("where", [{}, {"key": lambda: 1}, {"queue": "q"}], ids=["local", "key", "queued"])
