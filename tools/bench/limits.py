@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
+import redis.asyncio
+
 from resolvent import Broker
 from tools.bench import work
 from tools.bench.peers import TTL, Peer
@@ -74,6 +76,29 @@ class Tokens(Peer):
             return list(threads.map(run, range(int(key.split("-")[0]))))
 
 
+class TokenTasks(Tokens):
+    name = "bare list of tokens, async def"
+    is_async = True
+
+    def connect(self) -> None:
+        super().connect()
+        self.tokens: Any = redis.asyncio.Redis.from_url(self.url)
+
+    async def get(self, key: str) -> Any:
+        if key.startswith("noop"):
+            return super().get(key)
+        tasks = asyncio.Semaphore(LIMIT)
+
+        async def run() -> Span:
+            async with tasks:
+                token = (await self.tokens.blpop("tokens"))[1]
+                span = await _aspan(key)
+                await self.tokens.rpush("tokens", token)
+                return span
+
+        return await asyncio.gather(*(run() for _ in range(int(key.split("-")[0]))))
+
+
 def most_at_once(spans: Iterable[Span]) -> int:
     changes = sorted(change for began, ended in spans for change in ((began, 1), (ended, -1)))
     return max(accumulate(step for _, step in changes))
@@ -85,17 +110,19 @@ def saturated(plan: Plan) -> Iterator[Row]:
 
 
 def _saturated(plan: Plan, milliseconds: int, keys: int) -> Iterator[Row]:
-    def turn(cls: type[Peer]) -> tuple[float, int]:
+    def turn(cls: type[Peer]) -> tuple[float, float, int]:
         with crowd(cls, 4) as processes:
             began = time.monotonic()
             answers = stampede(processes, work.new_key(str(keys // 4), milliseconds), 1)
         spans = [span for answer in answers for span in answer.value]
-        return len(spans) / (max(answer.at for answer in answers) - began), most_at_once(spans)
+        took, busy = max(answer.at for answer in answers) - began, sum(end - start for start, end in spans)
+        return len(spans) / took, 100 * busy / (LIMIT * took), most_at_once(spans)
 
-    classes: list[type[Peer]] = [Tokens, Limited, LimitedTasks]
-    rates, at_once = in_turns(plan.rounds, classes, turn)
+    classes: list[type[Peer]] = [Tokens, TokenTasks, Limited, LimitedTasks]
+    rates, used, at_once = in_turns(plan.rounds, classes, turn)
     title = f"A limit of {LIMIT}, {keys:,} keys of {milliseconds} ms from 4 processes"
     yield timed(f"{title}: keys/s, of a possible {LIMIT * 1000 // milliseconds}", rates)
+    yield timed("Percent of the permits' time in which a resolver ran; a sleep overshoots", used)
     yield Row(
         "The most of those that ran at once, in any round", {name: str(max(most)) for name, most in at_once.items()}
     )
