@@ -6,13 +6,16 @@ RESOLVENT_CONVERSATIONS sets the number of seeds for each kind of agent.
 import asyncio
 import os
 import random
+import threading
 from functools import partial
 from itertools import product
 
 import pytest
 
+from resolvent.integrations._langgraph_hooks import Hooks
 from tests.integrations import frameworks
-from tests.integrations.conversations import Outage, Script, Shop, Transcript, conversation
+from tests.integrations.conversations import Call, Outage, Script, Shop, Transcript, conversation
+from tests.support import PATIENCE
 
 SEEDS = range(int(os.environ.get("RESOLVENT_CONVERSATIONS", "3")))
 AGENTS = {
@@ -64,3 +67,20 @@ def test_a_routed_conversation_equals_the_plain_one(real, agent, seed):
         for told, expected in zip(again.told[: len(plain.told)], plain.told, strict=True):
             assert told == expected or ("timed out" in expected[2] and "outcome is unknown" in told[2])
     assert again.error is None  # a crash ends only the run in which the tool ran
+
+
+def test_a_question_hides_the_exception_of_a_call_that_ended_before_its_own_began(real, monkeypatch):
+    wrap, failed = Hooks.wrap, threading.Event()
+
+    def late_refund(hooks, request, execute):
+        assert request.tool_call["name"] != "refund" or failed.wait(PATIENCE)
+        try:
+            return wrap(hooks, request, execute)
+        except ConnectionError:
+            failed.set()
+            raise
+
+    monkeypatch.setattr(Hooks, "wrap", late_refund)
+    runs, shop, plain_shop = [[[Call("call_0", "refund", "c"), Call("call_1", "flaky", "b")]]], Shop(), Shop()
+    assert vars(talk("ToolNode", real.broker(), shop, runs)) == vars(talk("ToolNode", None, plain_shop, runs))
+    assert shop.effects == plain_shop.effects

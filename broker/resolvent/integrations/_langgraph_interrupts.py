@@ -95,6 +95,7 @@ class _Round:
         self.running = 0
         self.questions: list[_Question] = []
         self.failures: list[int] = []  # the positions of the calls that have raised
+        self.forgets: list[Callable[[], None]] = []  # for their records
         self.idle: Future[None] = _future()  # until no call is running
         self.noted: Future[None] | None = None  # once it has begun to write its askers to Redis
         self.pause: Future[None] = _future()  # ends in the interrupt for every call to raise
@@ -182,27 +183,38 @@ class Asker:
         """
         round = self._round
         try:
-            return (yield from self._take_part(port, delivery))
+            return (yield from self._take_part(port, delivery, forget))
         except GraphInterrupt:
             pass
         except GraphBubbleUp:
             raise
         except Exception:
-            if port.loop is None and not self._place.alone:  # a blocking node raises what its first call raises
-                yield from _wait(port, round.idle)
-                if any(question.position < min(round.failures) for question in round.questions):
-                    forget()
+            yield from self._forget_hidden(port)
             raise
         if round.questions[0] is self._question:
             try:
+                yield from self._forget_hidden(port)
                 yield from self._ask(port)
             except BaseException as error:
                 round.pause.set_exception(error)
                 raise
+        yield from self._forget_hidden(port)
         yield from _wait(port, round.pause)
         raise AssertionError("a pause ends in an exception")
 
-    def _take_part(self, port: Port, delivery: Operation[T]) -> Operation[T]:
+    def _forget_hidden(self, port: Port) -> Operation[None]:
+        """A blocking node raises what its first call raises. A call's thread may begin after the others have left."""
+        if port.loop is not None or self._place.alone:
+            return
+        yield from _wait(port, (round := self._round).idle)
+        with round.lock:
+            if not any(question.position < min(round.failures, default=-1) for question in round.questions):
+                return
+            forgets, round.forgets = round.forgets, []
+        for forget in forgets:
+            forget()
+
+    def _take_part(self, port: Port, delivery: Operation[T], forget: Callable[[], None]) -> Operation[T]:
         round = self._round
         with round.lock:
             round.running += 1
@@ -223,7 +235,9 @@ class Asker:
             round.questions.append(self._question)
             raise
         except Exception:
-            round.failures.append(self._place.position)
+            with round.lock:
+                round.failures.append(self._place.position)
+                round.forgets.append(forget)
             raise
         finally:
             with round.lock:
