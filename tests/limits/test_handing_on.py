@@ -141,6 +141,22 @@ def test_a_gather_parks_few_keys_for_each_permit_so_that_the_others_keep_their_t
     assert call.result(PATIENCE) == list(range(40))
 
 
+def test_an_heir_whose_turn_has_not_come_stays_parked_and_is_no_heartbeat(real):
+    broker = real.broker()
+    (f,) = limited(lambda: 1, broker)
+    broker.limit("l").pause(30)
+    call = background(f)
+    parked(broker, 1)
+    admission = broker._source.engine.holder.admission
+    (applicant,) = admission._lanes.by_id.values()
+    before = applicant.asked, applicant.run.renewed
+    _, _, *arguments = admission._question(applicant, Predecessor("gone", ""))
+    assert real.redis.eval(SOURCES["acquire"], *arguments) == [b"parked"]
+    assert (applicant.asked, applicant.run.renewed) == before
+    broker.limit("l").resume()
+    assert call.result(PATIENCE) == 1
+
+
 def test_an_heir_whose_invitation_a_pause_has_voided_is_parked_with_its_whole_lease(real):
     broker = real.broker()
     (f,) = limited(lambda: 1, broker)
@@ -242,15 +258,21 @@ def test_a_fault_as_a_task_hands_over_costs_neither_its_value_nor_its_heir(on_lo
     assert on_loop.limit("l").status().in_use == 0
 
 
-def test_a_report_may_overtake_its_hand_over(real):
-    broker, gate = real.broker(), Gate()
-    (f,) = limited(lambda n: (gate(), n)[1], broker)
+def running_with_heir(broker, f, gate):
+    """f(0) is at the gate, and f(1) parked behind it."""
     f.at(0).submit()
     gate.entered()
     heir = background(f, 1)
     parked(broker, 1)
     holder = broker._source.engine.holder
     (run,) = [run for run in holder.runs() if run.permit]
+    return holder, run, heir
+
+
+def test_a_report_may_overtake_its_hand_over(real):
+    broker, gate = real.broker(), Gate()
+    (f,) = limited(lambda n: (gate(), n)[1], broker)
+    holder, run, heir = running_with_heir(broker, f, gate)
     held_back = eventually(lambda: holder.admission.succession(run, ""))
     f.at(0).invalidate()
     f.at(0).submit()
@@ -274,12 +296,7 @@ def test_a_task_has_ended_while_it_hands_over(on_loop, monkeypatch):
 def test_a_lost_holders_failure_does_not_trip_the_breaker(real):
     broker, gate = real.broker(), Gate()
     (f,) = limited(lambda n: gate() and n, broker, numbers={"concurrency": 1, "trip_after": 1})
-    f.at(0).submit()
-    gate.entered()
-    heir = background(f, 1)
-    parked(broker, 1)
-    holder = broker._source.engine.holder
-    (run,) = [run for run in holder.runs() if run.permit]
+    holder, run, heir = running_with_heir(broker, f, gate)
     handing_over = eventually(lambda: holder.admission.succession(run, '{"failed": {"l": true}, "pause": 0}'))
     with real.redis.pipeline() as pipeline:
         _, _, *arguments = holder.commands.release(*run.attempt, force=True)
