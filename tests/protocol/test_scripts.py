@@ -12,6 +12,7 @@ from tests.support import declare, eventually
 HELPERS = {file.name.removesuffix(".lua"): file.read_text("utf-8") for file in (scripts.FOLDER / "helpers").iterdir()}
 FILES = {name: (scripts.FOLDER / f"{name}.lua").read_text("utf-8") for name in scripts.SOURCES}
 FILES |= {f"helpers/{name}": text for name, text in HELPERS.items()}
+LOCALS = r"^local (?:function )?([\w, ]+)"
 
 
 def names(pattern, text):
@@ -24,8 +25,24 @@ def test_a_file_includes_just_the_helpers_that_it_uses(name):
     text = FILES[name]
     own = names(r"\b(?:local (?:function )?|for )([\w,\s]+?)(?: =| in |\(|$)", text)
     used = names(r"(?<![\w.])[A-Za-z_]\w*\b(?! =[^=])", text) - own - names(r"function[\w ]*\(([^)]*)\)", text)
-    needed = {helper for helper, code in HELPERS.items() if used & names(r"^local (?:function )?([\w, ]+)", code)}
+    needed = {helper for helper, code in HELPERS.items() if used & names(LOCALS, code)}
     assert set(scripts.INCLUDE.findall(text)) == needed
+
+
+@pytest.mark.parametrize("name", sorted(scripts.SOURCES))
+def test_no_helper_hides_a_name_that_its_script_has_defined_before(name):
+    defined, included = set(), set()
+    for at, part in enumerate(scripts.INCLUDE.split(FILES[name])):
+        if at % 2:
+            assert not defined & names(LOCALS, scripts._expanded(f"--@include {part}\n", included, False))
+        else:
+            defined |= names(LOCALS, part)
+
+
+def test_an_include_in_a_block_holds_only_there():
+    text = "--@include base\nif rare then\n  --@include fence\nend\n--@include fence\n--@include fence\n"
+    code = scripts._expanded(text, set(), False)
+    assert (code.count("local NEVER"), code.count("local function next_fence")) == (1, 2)
 
 
 def kind_of(broker, *command):

@@ -1,9 +1,11 @@
 """The Lua scripts, one for each transition, put together from `lua/`.
 
-A line `--@include NAME` stands for `lua/helpers/NAME.lua`, once in each script. KEYS[1] is the namespace's prefix,
-and the key names of layout.py stand for what they name under it. A script is called by its hash, so its
-arguments and replies are this release's own affair. The prefix itself must never be a key: on a cluster, that is what
-keeps scripts from running while their slot moves.
+A line `--@include NAME` stands for `lua/helpers/NAME.lua`, unless that is included already. An indented one holds only
+for its block, and costs no time unless that runs; so state that helpers share must be included before it.
+
+KEYS[1] is the namespace's prefix, and the key names of layout.py stand for what they name under it. A script is called
+by its hash, so its arguments and replies are this release's own affair. The prefix itself must never be a key: on a
+cluster, that is what keeps scripts from running while their slot moves.
 """
 
 import re
@@ -14,7 +16,7 @@ from importlib.resources import files
 from resolvent._protocol.layout import ANYTHING, BATCH, DIGEST, OWN, RQ, RQ_DEFAULT, RQ_PREFIX, TAG
 
 FOLDER = files("resolvent._protocol") / "lua"
-INCLUDE = re.compile(r"^--@include (\w+)\n", re.MULTILINE)
+INCLUDE = re.compile(r"^ *--@include (\w+)\n", re.MULTILINE)
 _HIDDEN = {"BATCH": BATCH, "TAG": TAG, "ANYTHING": ANYTHING}
 _CONSTANTS = {**RQ, **_HIDDEN, "RQ": RQ_PREFIX, "RQ_DEFAULT": RQ_DEFAULT, "DIGEST": DIGEST}
 _RQ_PREFIXES = ("RQ", "RQ_DEFAULT")
@@ -27,8 +29,9 @@ def _expanded(text: str, included: set[str], clustered: bool) -> str:
     def include(line: re.Match[str]) -> str:
         if line[1] in included:
             return ""
-        included.add(line[1])
-        return _expanded(_read("helpers", f"{line[1]}.lua", clustered=clustered), included, clustered)
+        in_scope = included.copy() if line[0].startswith(" ") else included
+        in_scope.add(line[1])
+        return _expanded(_read("helpers", f"{line[1]}.lua", clustered=clustered), in_scope, clustered)
 
     return INCLUDE.sub(include, text)
 

@@ -30,7 +30,7 @@ _PIPELINE = 2000  # commands
 _RELIEVE_AFTER = 0.25
 _LINGER = 0.5  # of the sender of large posts, with nothing left to do
 _RETRY = 0.1
-_NEAR = 0.0005  # the quickest round trip
+_NEAR = 0.001  # the quickest round trip, which may well include a script's time
 
 
 _Posts: TypeAlias = SimpleQueue[Post | None]

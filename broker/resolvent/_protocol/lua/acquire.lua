@@ -91,15 +91,13 @@ if known and p.state == 'invited' and predecessor == '' and not (over[1] or has_
 end
 
 -- All other cases. Their helpers are not even defined until here.
---@include ending
 --@include jobs
 --@include lines
---@include orders
 
-local ended = predecessor ~= '' and permit(predecessor)
-if ended then
-  if verdict ~= '' and first_member(ended) then judge(ended, verdict) end
-  move(ended, nil)
+local handed_on = predecessor ~= '' and permit(predecessor)
+if handed_on then
+  if verdict ~= '' and first_member(handed_on) then judge(handed_on, verdict) end
+  move(handed_on, nil)
 end
 
 -- An heir whose turn has come with that needs no invitation.
@@ -140,6 +138,11 @@ local function park_job()
   expire(name, expires)
 end
 
+-- Nothing is likely to happen to a submitted attempt until it is woken, which brings the look forward again.
+local function look_much_later(a)
+  if a.submitted then exec('ZADD', DUE, 'XX', int(math.min(after(LONGEST_PAUSE), a.deadline, a.expires)), a.key) end
+end
+
 local function park()
   if job ~= '' then
     park_job()
@@ -168,10 +171,13 @@ local function decide()
   return limit and {'refused', limit, lasts, why} or may_start() and start() or park()
 end
 
-for _, a in ipairs(over) do -- it never began, so it leaves no mark
-  remove_mark(a)
-  a.parked = a.token
-  if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+if over[1] then
+  --@include ending
+  for _, a in ipairs(over) do -- it never began, so it leaves no mark
+    remove_mark(a)
+    a.parked = a.token
+    if a.early or now >= a.deadline then conclude(a, 'timeout', '', 0) else cancel(a) end
+  end
 end
 local reply = not first and {'gone'} or sent_twice and {'admitted', p.id, 0, ids} or decide()
 serve_lines()

@@ -3,8 +3,8 @@
 -- ARGV: the id of the caller's scan, or ''
 -- Reply: {1 if it must send this again, 1 if it has left work for the sweep}
 
+--@include budget
 --@include cascading
---@include edges
 
 local scan_id = ARGV[1]
 local again = cascade(scan_id ~= '' and scan_id)

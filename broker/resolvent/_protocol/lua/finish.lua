@@ -42,6 +42,7 @@ if kind == 'value' and not (known or a.invalid or a.linked or a.submitted or a.r
 end
 
 -- All other cases. Their helpers are not even defined until here.
+--@include budget
 --@include chunks
 --@include edges
 --@include ending

@@ -4,7 +4,7 @@
 -- Reply: as cascade.lua
 
 --@include base
---@include edges
+--@include budget
 --@include invalidation
 --@include tags
 

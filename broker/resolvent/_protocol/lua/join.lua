@@ -54,7 +54,6 @@ end
 --@include chunks
 --@include cycles
 --@include edges
---@include ending
 --@include linking
 --@include orders
 --@include records

@@ -5,6 +5,7 @@
 -- Reply: as cascade.lua
 
 --@include base
+--@include budget
 --@include chunks
 --@include edges
 --@include ending

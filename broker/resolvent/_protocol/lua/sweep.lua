@@ -6,6 +6,7 @@
 
 --@include attempts
 --@include base
+--@include budget
 --@include cascading
 --@include edges
 --@include orders

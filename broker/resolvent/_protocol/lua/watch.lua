@@ -5,7 +5,7 @@
 -- Reply: how long to wait
 
 --@include base
---@include edges
+--@include budget
 --@include lines
 --@include liveness
 --@include permits

@@ -19,6 +19,8 @@ local FIELDS = {
 local FOR_ITS_HOLDER = 20
 local UNENQUEUED = 60000 -- how long a queued attempt lasts if its job is never enqueued
 local UNCLAIMED = 7 * 86400000 -- how long one with no deadline waits for a worker
+local LONGEST_PAUSE = 300000 -- between looks at one that was submitted
+local concluded = {} -- ids of those that this script has ended
 
 local function is_group(key) return find(key, '^' .. BATCH) end
 

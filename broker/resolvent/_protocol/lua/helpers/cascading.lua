@@ -1,7 +1,7 @@
 -- Working off invalidations, a bounded share at a time. Any process may do so, at any time.
 
 --@include base
---@include edges
+--@include budget
 --@include invalidation
 --@include liveness
 

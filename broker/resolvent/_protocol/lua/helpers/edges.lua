@@ -7,10 +7,9 @@
 
 --@include attempts
 --@include base
+--@include budget
 --@include records
 
-local budget = 400 -- of edges and keys, for this script
-local left_work = false -- whether this script has left any for the sweep
 local MARGIN = 30000 -- how long before they go edges are prolonged
 local UNLISTED = BATCH .. 'unlisted' -- a field of USES, while the sweep has still to add some of its dependencies
 local OF_A_FAILURE = BATCH .. 'failure' -- another, while an attempt may be building on a failure of the key

@@ -3,6 +3,7 @@
 --@include agenda
 --@include attempts
 --@include base
+--@include budget
 --@include chunks
 --@include edges
 --@include invalidation
@@ -11,7 +12,6 @@
 --@include records
 
 local REMEMBERED = 600000 -- how long a failure stays on show
-local concluded = {} -- ids of the attempts that this script has ended
 
 local function note_failure(key, line) exec('SET', FAILURE .. key, line, 'PX', REMEMBERED) end
 

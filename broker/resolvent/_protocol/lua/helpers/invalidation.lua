@@ -2,6 +2,7 @@
 
 --@include attempts
 --@include base
+--@include budget
 --@include edges
 --@include fence
 --@include records

@@ -5,22 +5,34 @@
 --@include allowances
 --@include attempts
 --@include base
---@include edges
---@include ending
+--@include budget
 --@include fence
 --@include jobs
+--@include liveness
 --@include permits
---@include verdict
 
 local INVITATION = 2000 -- how long the first one is kept open; twice as long after each that was missed
 local PATIENT_MOVES = 4 -- from line to line, after which a lane keeps its place in both
 local STEP = 8 -- of the budget
 
+local examine
+
+-- The key's attempt, as `current` gives it. Its many helpers are not even defined until one is in doubt.
+local function examined(key)
+  local a = load(key)
+  if not a or a.holder and now < a.deadline and not (a.grace or a.suspect or silent(a)) then return a end
+  if not examine then
+    --@include verdict
+    examine = surviving
+  end
+  return examine(a)
+end
+
 -- Its first member that is still under way.
 local function first_member(p)
   for at, id, key in string.gmatch(p.members, '()(%w+) ([^\n]*)') do
     budget = budget - 2
-    local a = not concluded[id] and (budget > 0 and current or load)(key)
+    local a = not concluded[id] and (budget > 0 and examined or load)(key)
     if a and a.id == id and a.permit == p.id and (claim_of(a) == p.token or not is_running(p)) then
       if at > 1 then note(p, 'members', string.sub(p.members, at)) end
       return a

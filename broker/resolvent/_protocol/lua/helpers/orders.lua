@@ -12,7 +12,7 @@
 --@include starting
 --@include verdict
 
-local FIRST_LOOK, LONGEST_PAUSE = 5000, 300000 -- at one that waits its turn; the pauses grow with its age
+local FIRST_LOOK = 5000 -- at one that waits its turn; the pauses grow with its age
 local CRASH = 0.25 -- of a retry, as in rules.py
 local HOLDERS_TURN = 5000 -- for the holder of a resolver with no queue to start the next attempt
 
@@ -25,11 +25,6 @@ local function look_again(key, a, no_later)
   if no_later then exec('ZADD', DUE, 'LT', int(at), key) else exec('ZADD', DUE, int(at), key) end
   expire(ORDER .. key, after(UNCLAIMED + LONGEST_PAUSE))
   if a and not a.submitted then set(a, 'submitted', '1') end
-end
-
--- Nothing is likely to happen to a parked attempt until it is woken, which brings the look forward again.
-local function look_much_later(a)
-  if a.submitted then exec('ZADD', DUE, 'XX', int(math.min(after(LONGEST_PAUSE), a.deadline, a.expires)), a.key) end
 end
 
 -- An attempt that was invalidated cannot serve it.

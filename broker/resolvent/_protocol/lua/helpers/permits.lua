@@ -20,6 +20,7 @@ local PERMIT_FIELDS = {
 }
 local LOOK = 500 -- between looks at a permit that has a share
 local permits = {}
+local decoded = {} -- needs, which the permits of a lane mostly have in common
 local heads = {} -- what `first_in` has read, for as long as it holds
 local stirred = {} -- the allowances whose lines may be able to move
 
@@ -27,7 +28,8 @@ local function permit(id)
   if permits[id] == nil then
     local values, p = exec('HMGET', PERMIT .. id, unpack(PERMIT_FIELDS)), {id = id}
     for i, field in ipairs(PERMIT_FIELDS) do p[field] = values[i] or nil end
-    p.asked, p.needs, p.deadline = p.needs, p.state and cjson.decode(p.needs), tonumber(p.deadline)
+    if p.state then decoded[p.needs] = decoded[p.needs] or cjson.decode(p.needs) end
+    p.asked, p.needs, p.deadline = p.needs, decoded[p.needs], tonumber(p.deadline)
     permits[id] = p
   end
   return permits[id].state and permits[id] or nil
@@ -81,7 +83,8 @@ end
 local function tally(p, sign)
   local state = p.state
   if not state or state == 'away' then return end
-  local waits = state == 'parked' or state == 'returning'
+  local waits, lane = state == 'parked' or state == 'returning', lane_of(p)
+  local joins_others = waits and sign > 0 and first_in(LANE .. lane) -- which moves no line
   for _, need in ipairs(p.needs) do
     local w = allowance(need.name)
     if waits then w.waiting = w.waiting + sign end
@@ -94,15 +97,14 @@ local function tally(p, sign)
     end
     if state == 'invited' then w.reserved = w.reserved + sign * (need.least or 0) end
     if state == 'lent' or state == 'returning' then w.lent = w.lent + sign end
-    stir(need.name)
+    if state ~= 'parked' or not joins_others then stir(need.name) end
   end
   if not waits then return end
-  local lane = lane_of(p)
   if sign < 0 then
     rearrange('ZREM', LANE .. lane, p.id)
     if not first_in(LANE .. lane) then leave_lines(p, lane) end
   else
-    if not first_in(LANE .. lane) then
+    if not joins_others then
       rearrange('ZADD', line_of(lane, p.needs[1].name), state == 'parked' and p.arrival or 0, lane)
     end
     rearrange('ZADD', LANE .. lane, p.arrival, p.id)

@@ -9,9 +9,9 @@
 --@include wanting
 --@include workers
 
--- The key's current attempt. One that will never run, or whose holder is lost, ends here.
-local function current(key)
-  local a = load(key)
+-- The attempt, unless it will never run or its holder is lost: then it ends here.
+-- `examined` in lines.lua knows which attempts this leaves as they are.
+local function surviving(a)
   if a and is_abandoned(a) then a = cancel(a) end
   if not a then return nil end
   if (a.parked or not a.holder) and now >= a.deadline then
@@ -40,3 +40,5 @@ local function current(key)
   end
   return a
 end
+
+local function current(key) return surviving(load(key)) end
