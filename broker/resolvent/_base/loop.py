@@ -95,3 +95,8 @@ class BackgroundLoop:
 
 async def _announce(began: threading.Event) -> None:
     began.set()
+
+
+def runs_meanwhile(loop: asyncio.AbstractEventLoop | None) -> bool:
+    """Whether work that needs this loop, or none, goes on while this thread blocks."""
+    return loop is None or (loop.is_running() and loop is not asyncio._get_running_loop())

@@ -1,49 +1,30 @@
-"""This process as a holder: it starts runs, keeps their locks alive, and reports how they ended."""
+"""This process as a holder: it starts runs, and keeps their locks alive until Redis has heard of their end."""
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from contextvars import Context
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from typing import Any, Literal, Protocol
 
 from resolvent._base.durations import describe
-from resolvent._base.loop import BackgroundLoop
-from resolvent._base.threads import Clock, log, now, spawn
+from resolvent._base.loop import BackgroundLoop, runs_meanwhile
+from resolvent._base.threads import Clock, now
 from resolvent._holding.admission import Admission
+from resolvent._holding.ending import Ending, OutcomeSink
 from resolvent._holding.loops import LoopWatch
 from resolvent._holding.outbox import Feed
-from resolvent._holding.reports import Report, verdict_on
 from resolvent._holding.run import Held, Result, Run
 from resolvent._holding.threads import Threads
 from resolvent._model import messages
-from resolvent._model.request import Request
 from resolvent._model.settings import Settings
-from resolvent._model.submitter import Submitter
-from resolvent._protocol.commands import Command, Commands, Terms
+from resolvent._protocol.commands import Commands, Terms
 from resolvent._protocol.failure import Failure
 from resolvent._protocol.outcomes import Kind, Outcome
-from resolvent._protocol.replies import View, parse_outcome, parse_reply, parse_standing, parse_stored
-from resolvent._protocol.sender import Identity, Sender, Then
+from resolvent._protocol.replies import View, parse_reply, parse_standing
+from resolvent._protocol.sender import Identity, Sender
 
 _COOPERATION = 0.25  # how long a resolver that `close` has interrupted gets to end by itself
-_HEAD_START = 0.1  # the longest that a report waits for an heir, which may well block the loop
-
-
-class OutcomeSink(Protocol):
-    """This process's own waiters."""
-
-    lock: threading.RLock
-
-    def hear(
-        self, outcomes: Iterable[Outcome], *, current_at: float = ..., then: Callable[[], object] | None = None
-    ) -> None: ...
-    def recheck(self, keys: Iterable[str]) -> None: ...
-    def submitters(self) -> list[Submitter]: ...
-    def awaits(self, key: str) -> bool: ...
-    def resubmit(self, request: Request, context: Context, loop: asyncio.AbstractEventLoop | None) -> None: ...
 
 
 class Feeds(Protocol):
@@ -99,10 +80,10 @@ class Holder:
 
     def result_of(self, attempt_id: str) -> Result | None:
         run = self._by_attempt.get(attempt_id)
-        return run.result if run and self._shares_its_error(run) else None
+        return run.result if run and run.shares_its_error else None
 
-    def _shares_its_error(self, run: Run) -> bool:
-        return not (run.claimant and self.settings.errors_always_cross)
+    def is_busy(self) -> bool:
+        return len(self._runs) > 2
 
     def feed_of(self, attempt_id: str) -> Feed:
         return self._feeds.of(attempt_id)
@@ -166,7 +147,7 @@ class Holder:
         if not keeping:
             if run.timer:
                 run.timer.cancel()
-            self._forget(run, None)
+            self.forget(run, None)
         if gone and not run.claimant:
             self.waiters.recheck([held.key for held in gone])
 
@@ -187,45 +168,19 @@ class Holder:
             for held in run.held:
                 self.hooks.emit("timed_out", held.key, held.id)
             overrun = "Resolving %s has passed its deadline; calls fail until its resolver ends"
-            self._warn(run, messages.UNADMITTED if parked else overrun)
-
-    def _warn(self, run: Run, message: str, *args: object) -> None:
-        def warn() -> None:
-            log.warning(message, run.held[0].request.describe(), *args)
-
-        if run.spec.description or run.spec.label:  # the user's code, which may be slow or call the broker
-            spawn("warning", warn)
-        else:
-            warn()
+            run.warn(messages.UNADMITTED if parked else overrun)
 
     def report(self, run: Run, result: Result, *, direct: bool = False) -> None:
         """The resolver has ended."""
-        if ended := self._end(run, result):
-            self._send_report(run, ended, direct=direct)
+        if ending := self._end(run, result):
+            ending.send(direct=direct)
 
     async def areport(self, run: Run, result: Result) -> None:
-        """From the run's own task. Its heir gets a head start, and no change of thread."""
-        if not (ended := self._end(run, result)):
-            return
-        can_wait = run.permit and self.sender.is_near and not run.used_outbox and run.deadline > now() + 2 * _HEAD_START
-        if not (succession := can_wait and self.admission.succession(run, verdict_on(run, ended))):
-            self._send_report(run, ended, direct=False)
-            return
-        unsent = iter([ended])
+        if ending := self._end(run, result):
+            await ending.asend()
 
-        def send_once() -> None:
-            for each in unsent:
-                self._send_report(run, each, direct=False)
-
-        timer = self.clock.at(now() + _HEAD_START, send_once)
-        with suppress(asyncio.CancelledError):  # too late, as the resolver has ended
-            await self.sender.send_on_loop(*succession)
-            await asyncio.sleep(0)
-        send_once()
-        timer.cancel()
-
-    def _end(self, run: Run, result: Result) -> Result | None:
-        """Only the first result of a run counts. Returns the one to report."""
+    def _end(self, run: Run, result: Result) -> Ending | None:
+        """Only the first result of a run counts."""
         if self.forked:
             return None
         if self.closed and run.interruption and result.kind == "error":  # of the closing, not of the resolver
@@ -234,7 +189,7 @@ class Holder:
             if run.result is not None:
                 return None
             run.result = result
-        return result
+        return Ending(self, run, result)
 
     def salvage(self, run: Run) -> None:
         """The thread that started this run has left it at an unknown point. Each step is safe to take twice."""
@@ -242,82 +197,9 @@ class Holder:
             self.launch(run, run.loop)
         elif run.taker is threading.current_thread() and not run.spec.is_async and run in self._runs:
             run.result = run.result or run.unfinished()
-            self._send_report(run, run.result, direct=False)
+            Ending(self, run, run.result).send()
 
-    def _send_report(self, run: Run, result: Result, *, direct: bool) -> None:
-        if run.timer:
-            run.timer.cancel()
-        thread = threading.get_ident()
-        direct = direct and not (run.claimant and len(self._runs) > 2)  # a busy worker's reports share round trips
-
-        def send(commands: Sequence[Command], then: Then, *, for_heir: bool = False) -> None:
-            may_block = direct and threading.get_ident() == thread  # a later step may be a sender's
-            if for_heir:  # which Ctrl-C could strand, and a report should not wait long for
-                may_block = may_block and self.sender.is_near and thread != threading.main_thread().ident
-            prompt = for_heir or bool(run.permit and run.ends_its_permit)
-            self.sender.send_until_answered(commands, then, delayed=recheck, direct=may_block, prompt=prompt)
-
-        def recheck() -> None:
-            self.waiters.recheck([held.key for held in run.held])
-
-        def begin() -> None:
-            if run.permit and (succession := self.admission.succession(run, report.verdict)):
-                send([succession.command], succession.then, for_heir=True)
-            report.begin()
-
-        reported = partial(self._reported, run, result, now())
-        report = Report(run, result, self.commands, self.identity.name, send, reported)
-        if outbox := run.used_outbox:
-            outbox.when_empty(begin, delayed=recheck)
-        else:
-            begin()
-
-    def _reported(self, run: Run, result: Result, sent: float, replies: list[Any] | None) -> None:
-        if replies is None:
-            self._forget(run, "declined")
-            return
-        outcomes, own_error = [], (result.error, result.traceback) if self._shares_its_error(run) else (None, None)
-        for held, payload, reply in zip(run.held, result.payloads, replies, strict=True):
-            if isinstance(reply, Failure):
-                continue
-            if stored := parse_stored(held.key, held.id, payload, reply):  # the common case leaves nothing to do
-                outcomes.append(stored)
-                continue
-            outcome = parse_outcome(held.key, held.id, reply)
-            if outcome.kind == result.kind and outcome.ended and not outcome.overruled:
-                outcome = Outcome(*outcome[:6], payload, *own_error)
-            outcomes.append(outcome)
-            run.left_work = run.left_work or outcome.left_work
-            if outcome.ordered_again:
-                self.waiters.resubmit(held.request, run.context_for_successor(), run.loop)
-        if len(outcomes) < len(run.held):  # Redis may or may not have heard
-            self.waiters.recheck([held.key for held in run.held])
-        if result.error and result.unbegun and run.claimant:  # with no other worker left to try
-            run.count_failure(result.error)
-        if outcomes:
-            self._remark(run, result, outcomes)
-        self.waiters.hear(outcomes, current_at=sent, then=partial(self._forget, run, result.kind))
-        if run.left_work:
-            self._upkeep.sweep()
-
-    def _remark(self, run: Run, result: Result, outcomes: list[Outcome]) -> None:
-        """Log what no caller may get to see."""
-        outcome = outcomes[0]
-        if outcome.kind == "timeout":
-            if not run.overran:  # it ended between the deadline and the timer
-                self.hooks.emit("timed_out", outcome.key, outcome.id)
-                self._warn(run, "Resolving %s has passed its deadline")
-            if result.kind == "value":
-                for late in outcomes:
-                    self.hooks.emit("late", late.key, late.id)
-                fate = "kept for the next call" if outcome.stored else "dropped"
-                self._warn(run, "%s was resolved after its deadline; the late value is %s", fate)
-        elif outcome.kind == "lost" or not outcome.ended:
-            self._warn(run, "This process was declared lost while resolving %s; its result is dropped")
-        elif result.error and result.unbegun:
-            run.log_failure(result.error)
-
-    def _forget(self, run: Run, result: Kind | Literal["declined"] | None) -> None:
+    def forget(self, run: Run, result: Kind | Literal["declined"] | None) -> None:
         if run.spec.limits:
             self.admission.forget(run)
         with self._lock:
@@ -429,17 +311,13 @@ class Holder:
 
     def close(self, grace: float) -> list[Outcome]:
         """Let the runs end, then ask them to, then give them up. Returns the outcomes of those given up."""
-        here = asyncio._get_running_loop()
-
-        def goes_on(loop: asyncio.AbstractEventLoop | None) -> bool:
-            return loop is None or (loop is not here and loop.is_running())
 
         def is_running() -> bool:
-            return any(run.result or goes_on(run.loop) for run in self.runs())
+            return any(run.result or runs_meanwhile(run.loop) for run in self.runs())
 
         def has_work() -> bool:
             with self.waiters.lock:  # under which a submit becomes a run
-                return is_running() or any(goes_on(each.loop) for each in self.waiters.submitters())
+                return is_running() or any(runs_meanwhile(each.loop) for each in self.waiters.submitters())
 
         self._draining = True
         self._wait_while(has_work, grace)
@@ -462,7 +340,7 @@ class Holder:
                     continue
                 run.result = run.unfinished()
             abandoned += run.holdings
-            self._forget(run, "interrupted")
+            self.forget(run, "interrupted")
         self.sender.send([self.commands.abandon(held.key, held.id, held.token) for held in abandoned])
         return [Outcome(held.key, held.id, "interrupted") for held in abandoned]
 

@@ -30,6 +30,7 @@ class Report:
         self,
         run: Run,
         result: Result,
+        verdict: str,
         commands: Commands,
         inbox: str,
         send: Callable[[Sequence[Command], Then], object],
@@ -43,7 +44,7 @@ class Report:
         self._send = send
         self._then = then
         self._kind: Kind = "timeout" if run.overran and result.kind in ("error", "interrupted") else result.kind
-        self.verdict = verdict_on(run, result) if run.spec.limits else ""
+        self._verdict = verdict
         self._edges = {key: len(used) for key, used in run.basis.edges.copy().items() if not run.once}
 
     def begin(self) -> None:
@@ -101,6 +102,6 @@ class Report:
             keeps_mark=not self._result.settled,
             began=run.has_begun,
             chunks=len(run.outbox.chunks) if run.spec.streams else None,
-            verdict=self.verdict if self.verdict or run.ends_its_permit else None,
+            verdict=self._verdict if self._verdict or run.ends_its_permit else None,
             edges=self._edges.get(held.key, 0),
         )

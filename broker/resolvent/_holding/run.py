@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from resolvent._base.drive import Errand
 from resolvent._base.durations import milliseconds
 from resolvent._base.signals import NotAFailure
-from resolvent._base.threads import Timer, log, now
+from resolvent._base.threads import Timer, log, now, spawn
 from resolvent._errors import AttemptInterruptedError, EncodingError, ResolventError
 from resolvent._holding.outbox import Holding, Outbox, Post
 from resolvent._holding.permit import Permit
@@ -384,6 +384,20 @@ class Run(Errand):
             own_words = type(error) is ResolventError and not self.has_begun
             text = logged_form(error, with_messages=own_words or self.holder.settings.log_failure_messages)
             log.warning("Resolving %s failed with %s\n%s", what, type(error).__name__, text)
+
+    def warn(self, message: str, *args: object) -> None:
+        def warn() -> None:
+            log.warning(message, self.held[0].request.describe(), *args)
+
+        if self.spec.description or self.spec.label:  # the user's code, which may be slow or call the broker
+            spawn("warning", warn)
+        else:
+            warn()
+
+    @property
+    def shares_its_error(self) -> bool:
+        """Whether the waiters in this process get the very exception."""
+        return not (self.claimant and self.holder.settings.errors_always_cross)
 
     def end_unbegun(self, error: Exception | None = None) -> None:
         """Unless a thread has taken it on."""

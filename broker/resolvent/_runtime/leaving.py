@@ -1,10 +1,10 @@
 """Before a process leaves: the submits that only it can start, and that another process's attempt still holds up."""
 
-import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from resolvent._base.loop import runs_meanwhile
 from resolvent._base.threads import log, now
 from resolvent._model import messages
 from resolvent._runtime.engine import Engine
@@ -14,7 +14,7 @@ _PATIENCE = 60.0  # with an attempt that has no deadline, which may well be wait
 
 def await_submits(leaving: Sequence[Engine], all_here: Sequence[Engine]) -> None:
     """So that they get their whole grace. No overrun is waited for."""
-    until, blocked = now() + _PATIENCE, asyncio._get_running_loop()
+    until = now() + _PATIENCE
 
     def held_up() -> Iterator[str]:
         for engine in leaving:
@@ -22,8 +22,7 @@ def await_submits(leaving: Sequence[Engine], all_here: Sequence[Engine]) -> None
                 submitters = engine.flights.submitters()
             for key, loop, behind, deadline in submitters:
                 elsewhere = behind and not any(each.holder.holds(behind) for each in all_here)
-                could_run = not loop or (loop.is_running() and loop is not blocked)
-                if elsewhere and could_run and now() < (deadline if deadline < inf else until):
+                if elsewhere and runs_meanwhile(loop) and now() < (deadline if deadline < inf else until):
                     yield key
 
     for key in held_up():
