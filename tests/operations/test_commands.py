@@ -64,6 +64,7 @@ def test_status_shows_limits_and_the_attempts_that_they_hold_up(real, cli, data,
         broker.resolver(ttl=60, name="fails", limits=[flaky])(lambda: 1 / 0)()
     calls = [background(work, n) for n in range(3)]
     eventually(lambda: provider.status().parked == 2)
+    assert "provider 1 of 1 2 7 of 10 full" in " ".join(cli(real.url, "status").output.split())
     provider.pause(600)
     status, lines = data("status"), [" ".join(line.split()) for line in cli(real.url, "status").output.splitlines()]
     provider.resume()

@@ -157,7 +157,7 @@ def test_from_a_wait_to_a_key_and_an_action_by_keyboard(real, page, caplog):
 
 def test_a_limit_is_paused_and_resumed_and_its_attempt_cancelled(real, page):
     broker = real.broker()
-    limit = broker.limit("api", concurrency=2, rate=100)
+    limit = broker.limit("api", concurrency=1, rate=100)
 
     @broker.resolver(ttl=60, name="work", limits=[limit])
     def work(seconds):
@@ -166,6 +166,7 @@ def test_a_limit_is_paused_and_resumed_and_its_attempt_cancelled(real, page):
 
     work(0)
     page.open(broker, "capacity", allow_actions=True)
+    page.shows("admitting", "td .badge")
     page.click("td button", "Pause")
     page.click("dialog .primary")
     page.shows("paused for", "td .badge")
@@ -177,7 +178,7 @@ def test_a_limit_is_paused_and_resumed_and_its_attempt_cancelled(real, page):
     page.browser.back()
     page.click("td button", "Resume")
     page.click("dialog .primary")
-    page.shows("admitting", "td .badge")
+    page.shows("full", "td .badge")
 
     eventually(lambda: work.at(PATIENCE).status().attempt.progress)
     page.click("header nav a", "In flight")

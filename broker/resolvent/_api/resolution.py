@@ -119,7 +119,7 @@ class Resolution(Generic[V_co]):
 
         A resolver with no queue cannot be run again once its holder has gone, so a loss is only recorded. After an
         invalidation its holder runs it again; with `key=`, the arguments could differ, so the submitter stays to do
-        that, and a failure is recorded if it exits first.
+        that, even at its exit. If it is killed or closed first, a failure is recorded.
         """
         raise_if_failed(drive(attend, self._source.connect(), self._storable(), SUBMIT))
 

@@ -68,7 +68,8 @@ def lost(key: str, attempt_id: str, *, marked: bool) -> AttemptLostError:
     advice = (
         "It is declared once=True: find out whether it took effect, then invalidate the key to run it again."
         if marked
-        else "Call again to start a new attempt, or declare the resolver idempotent=True."
+        else "Call again to start a new attempt. idempotent=True does that for a caller that waits, and for a submit "
+        "to a queue."
     )
     message = f"An attempt to resolve {key} was lost, so its outcome is unknown. {advice}"
     return AttemptLostError(message, key=key, attempt_id=attempt_id)

@@ -11,7 +11,8 @@ function standing(limit) {
     limit.breaker === "open" && badge(`tripped for ${span(limit.open_for)}`, "failed"),
     limit.breaker === "probing" && badge("probing", "queued"),
   ].filter(Boolean);
-  return states.length ? states : badge("admitting", "resolved");
+  const full = limit.concurrency && limit.in_use >= limit.concurrency;
+  return states.length ? states : badge(full ? "full" : "admitting", "resolved");
 }
 
 const permits = ({ in_use: used, concurrency }) =>
