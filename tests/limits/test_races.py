@@ -341,3 +341,17 @@ def test_a_parked_submit_is_left_alone_until_it_is_admitted(real):
     second.entered()
     assert next_look() <= 2
     second.open()
+
+
+def test_a_cheap_job_that_parks_ahead_of_a_costly_call_is_woken_at_its_own_time(broker):
+    tokens = broker.limit("l", rate=4, burst=100_000)
+    options = {"limits": [tokens.using(cost=lambda cost: cost)], "timeout": None}
+    (job,) = declare(lambda cost: cost, broker, name="job", queue="q", **options)
+    (local,) = declare(lambda cost: cost, broker, name="local", **options)
+    job.at(4).submit()
+    local(100_000)
+    local.at(99_999).submit()
+    eventually(lambda: tokens.status().parked)
+    with testing.in_process_worker(broker):
+        assert eventually(job.at(4).peek) == 4
+    assert local.at(99_999).cancel()

@@ -211,6 +211,29 @@ def test_a_submitter_that_comes_late_does_not_run_what_has_ended_meanwhile(broke
     assert (key.status().state, key.status().last_failure.type_name) == ("absent", failure.type_name)
 
 
+@pytest.mark.parametrize("meanwhile", ["cancel", "submit"])
+def test_a_submitter_holds_what_it_has_started_although_the_reply_was_lost(real, meanwhile):
+    gate, key = old_attempt(real)
+    other, resent = real.broker(), []
+    (there,) = declare(lambda text: text, other, name="index", key=lambda text: "document")
+    join = (commands := other._source.connect().commands).join
+
+    def sent_before(*args, **kwargs):
+        command = join(*args, **kwargs)
+        if kwargs.get("retries") == "own again" and not resent:
+            real.redis.execute_command(*command)
+            resent.append(getattr(key, meanwhile)())
+        return command
+
+    commands.join = sent_before
+    there.at("new").invalidate()
+    there.at("new").submit()
+    gate.open()
+    eventually(lambda: resent)
+    in_state(key, "absent" if meanwhile == "cancel" else "resolved")
+    assert key.peek() == (None if meanwhile == "cancel" else "new")
+
+
 def test_an_order_that_waits_for_a_long_attempt_of_the_release_still_gives_its_submitter_time(real):
     gate, key = old_attempt(real)
     key.invalidate(), key.submit()

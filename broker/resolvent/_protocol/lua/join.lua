@@ -100,8 +100,9 @@ if mode == 'look' then return {'miss'} end
 
 -- The latest submit decides what the next attempt is, whichever process starts it. With its order gone, it has
 -- been served, cancelled or given up.
-local is_own = find(retries, '^own')
-if find(retries, 'again$') then
+local is_own, has_waited = find(retries, '^own'), find(retries, 'again$')
+local has_started = has_waited and exec('HGET', ATTEMPT .. key, 'id') == id -- and is sent twice
+if has_waited and not has_started then
   local by, its_timeout = unpack(exec('HMGET', ORDER .. key, 'by', 'timeout'))
   if not whole(its_timeout) or is_own and by ~= inbox then return {'miss'} end
   timeout = its_timeout
@@ -142,8 +143,10 @@ end
 local facts = ''
 if a and retries ~= '' then
   if queue ~= '' or not a.invalid or not is_own and a.known and not a.queue then facts = 'ordered' end
-  place_order(a, 'retries', whole(retries) or 0, 'queue', queue, 'call', call, 'shape', shape, 'mark', mark,
-    'timeout', timeout, 'label', label, 'own', facts == '' and '1' or '', 'by', inbox)
+  if not has_started then
+    place_order(a, 'retries', whole(retries) or 0, 'queue', queue, 'call', call, 'shape', shape, 'mark', mark,
+      'timeout', timeout, 'label', label, 'own', facts == '' and '1' or '', 'by', inbox)
+  end
 end
 if a and a.grace and not waiter then -- submitted, or joined by one that will not say when it leaves
   exec('DEL', WANTED .. a.id)

@@ -84,7 +84,8 @@ local function tally(p, sign)
   local state = p.state
   if not state or state == 'away' then return end
   local waits, lane = state == 'parked' or state == 'returning', lane_of(p)
-  local joins_others = waits and sign > 0 and first_in(LANE .. lane) -- which moves no line
+  local earliest = waits and sign > 0 and select(2, first_in(LANE .. lane))
+  local moves_no_line = state == 'parked' and earliest and earliest < tonumber(p.arrival)
   for _, need in ipairs(p.needs) do
     local w = allowance(need.name)
     if waits then w.waiting = w.waiting + sign end
@@ -97,14 +98,14 @@ local function tally(p, sign)
     end
     if state == 'invited' then w.reserved = w.reserved + sign * (need.least or 0) end
     if state == 'lent' or state == 'returning' then w.lent = w.lent + sign end
-    if state ~= 'parked' or not joins_others then stir(need.name) end
+    if not moves_no_line then stir(need.name) end
   end
   if not waits then return end
   if sign < 0 then
     rearrange('ZREM', LANE .. lane, p.id)
     if not first_in(LANE .. lane) then leave_lines(p, lane) end
   else
-    if not joins_others then
+    if not earliest then
       rearrange('ZADD', line_of(lane, p.needs[1].name), state == 'parked' and p.arrival or 0, lane)
     end
     rearrange('ZADD', LANE .. lane, p.arrival, p.id)
