@@ -62,9 +62,11 @@ def test_status_shows_limits_and_the_attempts_that_they_hold_up(real, cli, data,
     work = broker.resolver(ttl=60, name="work", limits=[provider.using(cost=3)])(lambda n: gate())
     with pytest.raises(ZeroDivisionError):
         broker.resolver(ttl=60, name="fails", limits=[flaky])(lambda: 1 / 0)()
+    broker.resolver(ttl=60, name="spends", limits=[broker.limit("spent", rate=1, per=1e6)])(lambda: 1)()
     calls = [background(work, n) for n in range(3)]
     eventually(lambda: provider.status().parked == 2)
-    assert "provider 1 of 1 2 7 of 10 full" in " ".join(cli(real.url, "status").output.split())
+    text = " ".join(cli(real.url, "status").output.split())
+    assert "provider 1 of 1 2 7 of 10 full" in text and "spent 0 0 0 of 1 full" in text
     provider.pause(600)
     status, lines = data("status"), [" ".join(line.split()) for line in cli(real.url, "status").output.splitlines()]
     provider.resume()
@@ -73,7 +75,7 @@ def test_status_shows_limits_and_the_attempts_that_they_hold_up(real, cli, data,
 
     states = [(row["state"], row["parked"]) for row in status["attempts"]]
     assert states == [("running", False), ("queued", True), ("queued", True)]
-    tripped, busy = status["limits"]
+    tripped, busy, _ = status["limits"]
     assert (tripped["name"], tripped["breaker"], tripped["failures"]) == ("flaky", "open", 1)
     assert (busy["in_use"], busy["concurrency"], busy["parked"], round(busy["available"])) == (1, 1, 2, 7)
     for start, count in (

@@ -346,9 +346,9 @@ class Broker:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object = None, *_: object) -> None:
+    def __exit__(self, _type: object = None, failure: object = None, *_: object) -> None:
         try:
-            if failure not in _HURRIED:
+            if not isinstance(failure, _HURRIED):
                 self._source.await_submits()
         finally:
             self.close()
@@ -356,9 +356,9 @@ class Broker:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, failure: object = None, *_: object) -> None:
+    async def __aexit__(self, _type: object = None, failure: object = None, *_: object) -> None:
         try:
-            if failure not in _HURRIED:
+            if not isinstance(failure, _HURRIED):
                 await asyncio.to_thread(self._source.await_submits)
         finally:
             await self.aclose()

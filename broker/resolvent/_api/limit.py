@@ -86,7 +86,7 @@ class Limit:
         return await adrive(read_limit, self._source.connect(), self.name, self._bounds.gate()["numbers"])
 
 
-def checked_pause(duration: Duration, name: str = "seconds") -> float:
+def checked_pause(duration: Duration, name: str = "A pause") -> float:
     if duration is None or (checked := seconds_or_inf(duration, name)) == inf:
         raise ValueError(f"{name} must be a finite duration, not {duration}")
     return checked

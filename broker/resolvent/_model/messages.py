@@ -1,5 +1,7 @@
 """The errors that the state machine gives to calls, in words that say what to do next."""
 
+from math import ceil
+
 from resolvent._base.durations import describe
 from resolvent._errors import (
     AttemptCancelledError,
@@ -111,7 +113,7 @@ def refused(key: str, attempt_id: str, refusal: Refused) -> LimitPausedError:
         "tripped": "has seen too many failures in a row",
     }.get(refusal.why, "has seen too many failures in a row, and one attempt is finding out whether they are over")
     return LimitPausedError(
-        f"{key} was not resolved: the limit {refusal.limit!r} {why}. Call again in {describe(refusal.retry_after)}.",
+        f"{key} was not resolved: the limit {refusal.limit!r} {why}. Call again in {ceil(refusal.retry_after)} s.",
         retry_after=refusal.retry_after,
         key=key,
         attempt_id=attempt_id,

@@ -153,7 +153,8 @@ def _limit_state(limit: LimitStatus) -> Text:
     states = [f"paused for {span(limit.paused_for)}"] * bool(limit.paused_for)
     states += {"open": [f"tripped for {span(limit.open_for)}"], "probing": ["probing"]}.get(limit.breaker, [])
     full = limit.concurrency is not None and limit.in_use >= limit.concurrency
-    return plain(", ".join(states), "red") if states else plain("full" if full else "admitting")
+    spent = limit.available is not None and limit.available < 1
+    return plain(", ".join(states), "red") if states else plain("full" if full or spent else "admitting")
 
 
 def _named(row: AttemptRow) -> str:

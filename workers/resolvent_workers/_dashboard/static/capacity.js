@@ -11,7 +11,7 @@ function standing(limit) {
     limit.breaker === "open" && badge(`tripped for ${span(limit.open_for)}`, "failed"),
     limit.breaker === "probing" && badge("probing", "queued"),
   ].filter(Boolean);
-  const full = limit.concurrency && limit.in_use >= limit.concurrency;
+  const full = (limit.concurrency && limit.in_use >= limit.concurrency) || (limit.burst && limit.available < 1);
   return states.length ? states : badge(full ? "full" : "admitting", "resolved");
 }
 
