@@ -82,6 +82,48 @@ def test_a_crowd_asks_a_near_server_in_short_rounds_and_a_far_one_at_once(real, 
     assert call.result(PATIENCE) == list(range(100))
 
 
+def test_the_rounds_grow_with_the_permits_that_a_process_holds(real, monkeypatch):
+    monkeypatch.setattr(link, "_NEAR", float("inf"))
+    broker, gate = real.broker(), Gate()
+    (f,) = limited(lambda n: n < 0 or gate(), broker, numbers={"concurrency": 128})
+    f(-1)
+    admission, waiting = broker._source.connect().holder.admission, []
+    eventually(lambda: not admission._permits and not admission._lanes._asking)
+    admission._introduce = waiting.append
+    call = background(broker.gather, [f.at(n) for n in range(128)], concurrency=128)
+    eventually(lambda: len(waiting) == 128)
+    trips = scripts_by_round_trip(broker)
+    del admission._introduce
+    admission._introduce(waiting[0])
+    gate.entered(128)
+    assert [trip.count("acquire") for trip in trips if "acquire" in trip] == [8, 8, 16, 32, 64]
+    gate.open()
+    call.result(PATIENCE)
+
+
+@pytest.mark.parametrize(("posts", "backlog"), [(3, False), (100, True)])
+def test_prompt_commands_go_one_by_one_unless_there_is_a_backlog(real, monkeypatch, posts, backlog):
+    monkeypatch.setattr(link, "_NEAR", float("inf"))
+    monkeypatch.setattr(link, "_RELIEVE_AFTER", float("inf"))
+    broker, gate, answered = real.broker(), Gate(), []
+    sender = broker._source.connect().link
+    exchange, echoes = sender.wires.exchange, []
+
+    def recording(connection, commands, packed):
+        echoes.append(commands.count((b"ECHO", b"hello")))
+        return exchange(connection, commands, packed)
+
+    sender.wires.exchange = recording
+    eventually(lambda: sender.send([(b"PING",)]) or sender.is_near)
+    sender.soon(gate)
+    gate.entered()
+    for _ in range(posts):
+        sender.send([(b"ECHO", b"hello")], answered.append, prompt=True)
+    gate.open()
+    eventually(lambda: len(answered) == posts)
+    assert max(echoes) > 90 if backlog else max(echoes) == 1
+
+
 @pytest.mark.parametrize("queue", [None, "q"])
 def test_a_parked_submit_is_left_alone_until_its_turn_comes(real, queue):
     broker = real.broker()

@@ -115,7 +115,8 @@ class Admission:
 
     def _introduce(self, lane: str, *, answered: bool = False) -> None:
         sender = self._host.sender
-        if newcomers := self._lanes.next_newcomers(lane, _ROUND if sender.is_near else inf, answered=answered):
+        most = max(_ROUND, len(self._permits)) if sender.is_near else inf  # or a wide limit would run out of heirs
+        if newcomers := self._lanes.next_newcomers(lane, most, answered=answered):
             sender.send_until_answered([*map(self._question, newcomers)], partial(self._introduced, lane, newcomers))
 
     def _introduced(self, lane: str, newcomers: list[Applicant], replies: list[Any]) -> None:

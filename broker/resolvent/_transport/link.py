@@ -27,6 +27,7 @@ from resolvent._transport.wires import Wires, is_large
 
 _DIRECT_CONNECTIONS = 2
 _PIPELINE = 2000  # commands
+_BACKLOG = 8  # of posts, which short pipelines would never work off
 _RELIEVE_AFTER = 0.25
 _LINGER = 0.5  # of the sender of large posts, with nothing left to do
 _RETRY = 0.1
@@ -218,7 +219,8 @@ class Link:
             else:
                 batch.append(post)
                 commands += post.commands
-            if len(commands) >= _PIPELINE or post.ends_pipeline or posts is self._large or posts.empty():
+            hurries = post.prompt and posts.qsize() < _BACKLOG
+            if len(commands) >= _PIPELINE or hurries or posts is self._large or posts.empty():
                 break
             try:
                 post = posts.get_nowait()

@@ -12,4 +12,4 @@ class Post(NamedTuple):
     packed: bytes
     then: Then | None
     time: float
-    ends_pipeline: bool = False
+    prompt: bool = False  # its reply should not wait for those of later posts
