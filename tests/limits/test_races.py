@@ -355,3 +355,24 @@ def test_a_cheap_job_that_parks_ahead_of_a_costly_call_is_woken_at_its_own_time(
     with testing.in_process_worker(broker):
         assert eventually(job.at(4).peek) == 4
     assert local.at(99_999).cancel()
+
+
+def test_a_job_that_parks_at_the_head_of_its_lane_brings_its_earlier_turn(broker):
+    tokens = broker.limit("l", rate=4, burst=100_000)
+    use = tokens.using(cost=lambda cost: cost)
+    job, same_lane, other_lane = (
+        declare(lambda cost: cost, broker, timeout=None, **options)[0]
+        for options in (
+            {"name": "job", "limits": [use], "queue": "q"},
+            {"name": "same", "limits": [use]},
+            {"name": "other", "limits": [use, broker.limit("m")]},
+        )
+    )
+    job.at(4).submit()
+    same_lane(100_000)
+    for count, call in enumerate([other_lane.at(99_999), same_lane.at(1)], 1):
+        call.submit()
+        parked(broker, count)
+    with testing.in_process_worker(broker):
+        assert eventually(job.at(4).peek) == 4
+    assert same_lane.at(1).cancel() and other_lane.at(99_999).cancel()

@@ -166,6 +166,8 @@ class Model:
         value = self.values.get(key) if mode != "refresh" else None
         if value and (self.now >= value.source.fresh + stale or cursor not in ("", value.source.id)):
             value = None
+        if value and self.now < value.source.fresh and key in self.attempts and self.attempts[key].id == id:
+            value = None  # sent twice, it tells of the attempt that it has started
         if value and (self.now < value.source.fresh or mode in ("look", "serve") or not id):
             self._link(parent, binds, value.source)
             return "hit", value.source.id

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import subprocess
+import threading
 from contextvars import ContextVar
 
 import pytest
@@ -10,6 +11,7 @@ import rq
 
 from resolvent import AttemptInterruptedError, AttemptLostError, Broker, ResolventError, current_attempt
 from resolvent._host.app import App
+from resolvent._protocol.scripts import SOURCES
 from resolvent._waiting import flights
 from resolvent.testing import advance, fake_broker, in_process_worker
 from tests.support import PATIENCE, Gate, background, declare, eventually, in_state
@@ -211,27 +213,50 @@ def test_a_submitter_that_comes_late_does_not_run_what_has_ended_meanwhile(broke
     assert (key.status().state, key.status().last_failure.type_name) == ("absent", failure.type_name)
 
 
-@pytest.mark.parametrize("meanwhile", ["cancel", "submit"])
-def test_a_submitter_holds_what_it_has_started_although_the_reply_was_lost(real, meanwhile):
-    gate, key = old_attempt(real)
-    other, resent = real.broker(), []
-    (there,) = declare(lambda text: text, other, name="index", key=lambda text: "document")
-    join = (commands := other._source.connect().commands).join
+def losing_a_reply(real, retries, meanwhile):
+    """A resolver whose first such join runs twice, with `meanwhile()` between. The event is set after that."""
+    broker, resent = real.broker(), threading.Event()
+    join = (commands := broker._source.connect().commands).join
 
     def sent_before(*args, **kwargs):
         command = join(*args, **kwargs)
-        if kwargs.get("retries") == "own again" and not resent:
+        if kwargs.get("retries") == retries and not resent.is_set():
             real.redis.execute_command(*command)
-            resent.append(getattr(key, meanwhile)())
+            meanwhile()
+            resent.set()
         return command
 
     commands.join = sent_before
+    real.redis.script_load(SOURCES["join"])
+    return declare(lambda text: text, broker, name="index", key=lambda text: "document")[0], resent
+
+
+@pytest.mark.parametrize("meanwhile", ["cancel", "submit"])
+def test_a_submitter_holds_what_it_has_started_although_the_reply_was_lost(real, meanwhile):
+    gate, key = old_attempt(real)
+    there, resent = losing_a_reply(real, "own again", getattr(key, meanwhile))
     there.at("new").invalidate()
     there.at("new").submit()
     gate.open()
-    eventually(lambda: resent)
+    assert resent.wait(PATIENCE)
     in_state(key, "absent" if meanwhile == "cancel" else "resolved")
     assert key.peek() == (None if meanwhile == "cancel" else "new")
+
+
+def test_a_submit_that_is_sent_twice_leaves_a_later_one_its_order(real):
+    (here,) = declare(lambda text: text, real.broker(), name="index", key=lambda text: "document")
+    there, _ = losing_a_reply(real, "own", lambda: (here.at("new").invalidate(), here.at("new").submit()))
+    there.at("old").submit()
+    assert eventually(here.at("any").peek) == "new"
+
+
+@pytest.mark.parametrize(("retries", "call"), [("own", "submit"), (None, "get")])
+def test_a_join_that_is_sent_twice_across_a_set_leaves_no_attempt_without_a_run(real, retries, call):
+    (here,) = declare(lambda text: text, real.broker(), name="index", key=lambda text: "document")
+    there, resent = losing_a_reply(real, retries, lambda: here.at("any").set("given"))
+    getattr(there.at("old"), call)()
+    eventually(lambda: here.at("any").status().attempt is None)
+    assert (resent.is_set(), there("old")) == (True, "given")
 
 
 def test_an_order_that_waits_for_a_long_attempt_of_the_release_still_gives_its_submitter_time(real):

@@ -88,10 +88,13 @@ if record and discard ~= '' and string.sub(record, 1, #discard) == discard then
   record = false
 end
 local origin = record and stream and origin_of(key) or nil
+-- Sent twice, it must tell of the attempt that it has started, whatever has been stored or submitted since.
+local has_started = (record or retries ~= '') and id ~= '' and exec('HGET', ATTEMPT .. key, 'id') == id
 if record and mode ~= 'refresh' and (not resumed or resumed == origin) then
   local _, fresh = header(record)
   old = fresh and now >= fresh and now < fresh + stale
-  if not fresh or now < fresh or old and (mode == 'look' or mode == 'serve' or id == '') then
+  local serves = not fresh or now < fresh or old and (mode == 'look' or mode == 'serve' or id == '')
+  if serves and not has_started then
     link()
     return {'hit', now, record, origin}
   end
@@ -100,9 +103,8 @@ if mode == 'look' then return {'miss'} end
 
 -- The latest submit decides what the next attempt is, whichever process starts it. With its order gone, it has
 -- been served, cancelled or given up.
-local is_own, has_waited = find(retries, '^own'), find(retries, 'again$')
-local has_started = has_waited and exec('HGET', ATTEMPT .. key, 'id') == id -- and is sent twice
-if has_waited and not has_started then
+local is_own = find(retries, '^own')
+if find(retries, 'again$') and not has_started then
   local by, its_timeout = unpack(exec('HMGET', ORDER .. key, 'by', 'timeout'))
   if not whole(its_timeout) or is_own and by ~= inbox then return {'miss'} end
   timeout = its_timeout

@@ -107,6 +107,11 @@ local function tally(p, sign)
   else
     if not earliest then
       rearrange('ZADD', line_of(lane, p.needs[1].name), state == 'parked' and p.arrival or 0, lane)
+    elseif state == 'parked' and not moves_no_line then -- the new head brings its own turn
+      for _, need in ipairs(p.needs) do
+        local rotates = allowance(need.name).rotates > now
+        if not rotates then rearrange('ZADD', line_of(lane, need.name), 'XX', 'LT', p.arrival, lane) end
+      end
     end
     rearrange('ZADD', LANE .. lane, p.arrival, p.id)
   end
