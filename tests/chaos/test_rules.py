@@ -212,6 +212,19 @@ class TestOverstay:
     def test_past_the_end_of_the_attempt(self):
         assert Story().attempt("a", 0, 1).call(0, 5).found("overstay") == VIOLATION
 
+    @pytest.mark.parametrize(
+        ("effect", "ended", "stays_until", "found"),
+        [
+            ("failover", 4.8, 9, ["failover"]),
+            ("failover", 4.8, 15, VIOLATION),
+            ("failover", 3, 9, VIOLATION),
+            ("wipe", 4.8, 9, VIOLATION),
+        ],
+    )
+    def test_for_an_attempt_whose_end_a_failover_has_lost(self, effect, ended, stays_until, found):
+        story = Story().attempt("a", 2, ended, timeout=60).fault(effect, 5, 5.1).call(5.5, stays_until)
+        assert story.found("overstay") == found
+
     def test_for_a_dead_holder(self):
         story = Story().attempt("a", 0, 1, "lost", ended=9).fault("death", 1, 1, ONE)
         assert story.call(0, 9).found("overstay") == VIOLATION

@@ -164,7 +164,18 @@ def overstay(evidence: Evidence) -> Findings:
             reasons += in_flight.get((lock, ""), Spans(())).within(call.start, end)
             reasons += in_flight.get((lock, call.process), Spans(())).within(call.start, end)
         if (idle := end - call.start - Spans(reasons).length(call.start, end)) > LOST_AFTER + SLACK:
-            yield Finding(f"{call} stayed {idle:.1f} s with nothing to wait for")
+            rest = end - call.start - Spans([*reasons, *_revived(evidence, call)]).length(call.start, end)
+            excuse = "failover" * (rest <= LOST_AFTER + SLACK)
+            yield Finding(f"{call} stayed {idle:.1f} s with nothing to wait for", excuse)
+
+
+def _revived(evidence: Evidence, call: Call) -> Iterator[Span]:
+    """A failover may lose the end of an attempt, which then holds its key until its lease runs out."""
+    attempts = [each for each in evidence.history.attempts.values() if evidence.lock(each) in call.locks]
+    for fault in evidence.history.faults:
+        for attempt in attempts if fault.effect == "failover" else ():
+            if fault.start - SLACK < attempt.ended < fault.end:
+                yield fault.end, min(attempt.begun + attempt.timeout, attempt.ended + LEASE + LOST_AFTER)
 
 
 def _permits_of_others(evidence: Evidence, call: Call, end: float) -> list[Span]:
