@@ -106,22 +106,17 @@ def test_prompt_commands_go_one_by_one_unless_there_is_a_backlog(real, monkeypat
     monkeypatch.setattr(link, "_NEAR", float("inf"))
     monkeypatch.setattr(link, "_RELIEVE_AFTER", float("inf"))
     broker, gate, answered = real.broker(), Gate(), []
-    sender = broker._source.connect().link
-    exchange, echoes = sender.wires.exchange, []
-
-    def recording(connection, commands, packed):
-        echoes.append(commands.count((b"ECHO", b"hello")))
-        return exchange(connection, commands, packed)
-
-    sender.wires.exchange = recording
-    eventually(lambda: sender.send([(b"PING",)]) or sender.is_near)
+    sender, command = (engine := broker._source.connect()).link, engine.commands.check("key", "id")
+    eventually(lambda: sender.send([command]) or sender.is_near)
     sender.soon(gate)
     gate.entered()
+    trips = scripts_by_round_trip(broker)
     for _ in range(posts):
-        sender.send([(b"ECHO", b"hello")], answered.append, prompt=True)
+        sender.send([command], answered.append, prompt=True)
     gate.open()
     eventually(lambda: len(answered) == posts)
-    assert max(echoes) > 90 if backlog else max(echoes) == 1
+    most = max(trip.count("check") for trip in trips)
+    assert most > 90 if backlog else most == 1
 
 
 @pytest.mark.parametrize("queue", [None, "q"])

@@ -351,7 +351,7 @@ def test_a_cheap_job_that_parks_ahead_of_a_costly_call_is_woken_at_its_own_time(
     job.at(4).submit()
     local(100_000)
     local.at(99_999).submit()
-    eventually(lambda: tokens.status().parked)
+    parked(broker, 1)
     with testing.in_process_worker(broker):
         assert eventually(job.at(4).peek) == 4
     assert local.at(99_999).cancel()

@@ -213,6 +213,10 @@ def test_a_submitter_that_comes_late_does_not_run_what_has_ended_meanwhile(broke
     assert (key.status().state, key.status().last_failure.type_name) == ("absent", failure.type_name)
 
 
+def index(broker):
+    return declare(lambda text: text, broker, name="index", key=lambda text: "document")[0]
+
+
 def losing_a_reply(real, retries, meanwhile):
     """A resolver whose first such join runs twice, with `meanwhile()` between. The event is set after that."""
     broker, resent = real.broker(), threading.Event()
@@ -228,7 +232,7 @@ def losing_a_reply(real, retries, meanwhile):
 
     commands.join = sent_before
     real.redis.script_load(SOURCES["join"])
-    return declare(lambda text: text, broker, name="index", key=lambda text: "document")[0], resent
+    return index(broker), resent
 
 
 @pytest.mark.parametrize("meanwhile", ["cancel", "submit"])
@@ -244,7 +248,7 @@ def test_a_submitter_holds_what_it_has_started_although_the_reply_was_lost(real,
 
 
 def test_a_submit_that_is_sent_twice_leaves_a_later_one_its_order(real):
-    (here,) = declare(lambda text: text, real.broker(), name="index", key=lambda text: "document")
+    here = index(real.broker())
     there, _ = losing_a_reply(real, "own", lambda: (here.at("new").invalidate(), here.at("new").submit()))
     there.at("old").submit()
     assert eventually(here.at("any").peek) == "new"
@@ -252,7 +256,7 @@ def test_a_submit_that_is_sent_twice_leaves_a_later_one_its_order(real):
 
 @pytest.mark.parametrize(("retries", "call"), [("own", "submit"), (None, "get")])
 def test_a_join_that_is_sent_twice_across_a_set_leaves_no_attempt_without_a_run(real, retries, call):
-    (here,) = declare(lambda text: text, real.broker(), name="index", key=lambda text: "document")
+    here = index(real.broker())
     there, resent = losing_a_reply(real, retries, lambda: here.at("any").set("given"))
     getattr(there.at("old"), call)()
     eventually(lambda: here.at("any").status().attempt is None)
