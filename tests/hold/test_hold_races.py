@@ -36,6 +36,7 @@ def test_waiters_that_came_before_an_invalidation_do_not_repeat_a_side_effect(br
     here.at().submit()
     waiter = background(there)
     events.reach("joined")
+    time.sleep(0.001)  # a tag's invalidation counts as earlier than a join in the same millisecond
     here.at().invalidate() if by == "key" else broker.invalidate_tag("tenant")
     with testing.in_process_worker(broker):
         waiter.result(PATIENCE)
